@@ -1,0 +1,1 @@
+"""Dask: connecting, map and tree-reduce, the EM loop, progress."""

@@ -1,0 +1,71 @@
+"""Models in storage as named parts, written and read by tasks so that the client holds none."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dask.delayed import Delayed
+
+from distlda.engine.engine import Engine
+from distlda.engine.tasks import task
+from distlda.storage import files
+from distlda.storage.arrays import Dimensions, read_group, write_group
+
+Parts = dict[str, Delayed]  # each gives a dict of arrays
+
+
+def save_parts(parts: Parts, urls: Mapping[str, str], dimensions: Dimensions) -> list[Delayed]:
+    return [
+        task(_save, part, url=urls[name], dimensions=dimensions) for name, part in parts.items()
+    ]
+
+
+def _save(arrays: dict[str, Any], url: str, dimensions: Dimensions) -> None:
+    write_group(url, arrays, dimensions)
+
+
+class Checkpoints:
+    """A training's progress: `state` is JSON, and names the saved models that it still needs.
+
+    With no folder nothing is saved, and models stay in the workers' memory.
+    """
+
+    def __init__(self, engine: Engine, folder: str | None, dimensions: Dimensions) -> None:
+        self._engine = engine
+        self._folder = folder
+        self._dimensions = dimensions
+        self._in_memory: dict[str, Parts] = {}
+        self.state: dict[str, Any] = {}
+        self._saved: dict[str, list[str]] = {}
+        if folder is not None and files.stat(f"{folder}/state.json"):
+            record = files.read_json(f"{folder}/state.json")
+            self.state, self._saved = record["state"], record["models"]
+
+    def save(self, parts: Parts) -> str:
+        """Compute a model, and return its name. It outlives this run only after `commit`."""
+        name = files.new_name()
+        if self._folder is None:
+            kept = self._engine.persist(*parts.values())
+            self._in_memory[name] = dict(zip(parts, kept, strict=True))
+        else:
+            urls = {part: f"{self._folder}/{name}/{part}" for part in parts}
+            self._engine.compute(*save_parts(parts, urls, self._dimensions))
+            self._saved[name] = list(parts)
+        return name
+
+    def load(self, name: str) -> Parts:
+        """From storage, so that losing a worker costs a read and not every iteration so far."""
+        if self._folder is None:
+            return self._in_memory[name]
+        urls = {part: f"{self._folder}/{name}/{part}" for part in self._saved[name]}
+        return {part: task(read_group, url=url) for part, url in urls.items()}
+
+    def commit(self, drop: Iterable[str] = (), **changes: Any) -> None:
+        kept = (self._in_memory.keys() | self._saved.keys()) - set(drop)
+        self.state = self.state | changes
+        self._in_memory = {name: parts for name, parts in self._in_memory.items() if name in kept}
+        self._saved = {name: parts for name, parts in self._saved.items() if name in kept}
+        if self._folder is not None:
+            files.write_json(
+                f"{self._folder}/state.json", {"state": self.state, "models": self._saved}
+            )
+            files.keep_only(self._folder, kept | {"state.json"})

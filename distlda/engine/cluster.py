@@ -1,0 +1,121 @@
+"""Starting a local cluster, joining a remote one, and checking that its workers can do the job."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster
+
+from distlda.errors import DistldaError
+from distlda.storage import files
+
+log = logging.getLogger(__name__)
+
+WAIT_FOR_WORKERS_SECONDS = 3600
+# A difference in the first must stop a run. The others may differ in their patch number.
+_EXACT = ("distlda", "dask", "distributed")
+_CLOSE = ("python", "numpy", "scipy", "pyarrow", "zarr", "onnxruntime", "pillow")
+# Pre-emption kills workers under tasks that did nothing wrong; Dask's own limit is 3.
+ALLOWED_FAILURES = 10
+
+
+@contextmanager
+def local_client(workers: int) -> Iterator[Client]:
+    settings = {
+        "distributed.scheduler.allowed-failures": ALLOWED_FAILURES,
+        # The sampling profiler takes the GIL a hundred times a second, for a page that nobody sees.
+        "distributed.worker.profile.enabled": False,
+    }
+    with (
+        dask.config.set(settings),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            # `host` does not cover the dashboard, which would listen on every interface.
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def remote_client(address: str) -> Iterator[Client]:
+    """TLS files come from Dask's own configuration, as they do for the scheduler and workers."""
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cause = str(error.__cause__ or error).splitlines()[0]
+        raise DistldaError(
+            f"Cannot join the scheduler at {address} ({cause}). Check the address and, for tls://, "
+            "the certificates in Dask's configuration."
+        ) from None
+    with client:
+        yield client
+
+
+def check_versions(client: Client) -> None:
+    if not client.nthreads():
+        log.info("Waiting for a worker to join.")
+        # An adaptive cluster starts workers only when it has a task.
+        try:
+            client.submit(os.getpid, pure=False).result(timeout=WAIT_FOR_WORKERS_SECONDS)
+        except TimeoutError:
+            raise DistldaError("No worker joined the cluster. Start some, and run again.") from None
+
+    # Local, so that it is pickled by value and runs even where distlda is not installed.
+    def versions(names: tuple[str, ...] = _EXACT + _CLOSE[1:]) -> dict[str, str]:
+        import platform
+
+        found = {"python": platform.python_version()}
+        for name in names:
+            try:
+                found[name] = metadata.version(name)
+            except metadata.PackageNotFoundError:
+                found[name] = "none"
+        return found
+
+    ours = versions()
+    theirs = {f"Worker {at}": found for at, found in _on_workers(client, versions).items()}
+    # The scheduler unpickles each graph, so it imports distlda too.
+    theirs["The scheduler"] = client.run_on_scheduler(versions)
+    for who, found in theirs.items():
+        for name, version in found.items():
+            digits = None if name in _EXACT else 2
+            if version.split(".")[:digits] != ours[name].split(".")[:digits]:
+                raise DistldaError(
+                    f"{who} has {name} {version}, and this client has {ours[name]}. "
+                    "Install the same versions everywhere."
+                )
+
+
+def check_visible(client: Client, url: str, shown_as: str) -> None:
+    """Stop unless every worker finds the file at `url`."""
+    for worker, problem in _on_workers(client, _look_for, url).items():
+        if problem is not None:
+            advice = (
+                "Put it in object storage or on a disk that all workers share."
+                if files.is_local(url)
+                else "Give the workers the same storage endpoint and credentials as this client."
+            )
+            raise DistldaError(f"Worker {worker} cannot see {shown_as} ({problem}). {advice}")
+
+
+def _look_for(url: str) -> str | None:
+    try:
+        return None if files.stat(url) else "not found"
+    except Exception as error:
+        return str(error)
+
+
+def _on_workers(client: Client, function: Any, *args: Any) -> dict[str, Any]:
+    """The answers of the workers that are still there. One may be pre-empted at any time."""
+    answers = client.run(function, *args, on_error="return")
+    return {at: answer for at, answer in answers.items() if not isinstance(answer, OSError)}

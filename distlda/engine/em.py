@@ -1,0 +1,154 @@
+"""The one EM loop. A method supplies its E-step and M-step, and the loop maps, adds and saves.
+
+Statistics come in parts: one that is shared, and blocks. A block is reduced and maximised on its
+own, so no task ever holds all the statistics of a large model.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dask.delayed import Delayed
+
+from distlda.engine.checkpoints import Checkpoints, Parts
+from distlda.engine.engine import Engine
+from distlda.engine.progress import progress
+from distlda.engine.sums import Sums, add_sums
+from distlda.engine.tasks import task, tree_reduce
+from distlda.storage.arrays import Arrays
+
+log = logging.getLogger(__name__)
+
+# Partial sums can be far larger than the rows they come from, so only this many exist at once.
+WAVE_PARTITIONS_PER_SLOT = 2
+CONVERGED = 1e-5
+PATIENCE = 2
+# Held-out accuracy is noisy, and a later iteration must beat the best by more than this.
+MARGIN = 1e-3
+
+
+class Steps(Protocol):
+    @property
+    def blocks(self) -> int: ...
+
+    def assemble(self, *parts: Arrays) -> Any:
+        """The model as the E-step wants it, from its shared part and its blocks."""
+
+    def expect(self, model: Any, rows: Any) -> list[Sums]:
+        """One partition's shared statistics, and then each block's."""
+
+    def maximise_shared(self, sums: Sums, earlier: Arrays) -> Arrays: ...
+
+    def maximise_block(self, sums: Sums, shared: Arrays, block: int) -> Arrays: ...
+
+    def objective(self, sums: Sums) -> float:
+        """Per row, for the model that the E-step used, from the shared statistics."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    iterations: int
+    stop_early: bool
+    # A model's accuracy on held-out rows. Without it, the last iteration is kept.
+    judge: Callable[[Delayed], Delayed] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    parts: Parts
+    objective: list[float]
+    accuracy: list[float]  # of the start, and then of each iteration
+    kept: int
+
+
+def iterate(
+    engine: Engine, steps: Steps, parts: Parts, partitions: Sequence[Delayed]
+) -> tuple[Parts, Delayed]:
+    """One E-step, run now, and the tasks for its M-step and its objective."""
+    (model,) = engine.persist(task(steps.assemble, *parts.values()))
+    totals: list[Delayed] = []
+    wave = WAVE_PARTITIONS_PER_SLOT * engine.slots
+    with progress("E-step", len(partitions), "partitions") as advance:
+        for start in range(0, len(partitions), wave):
+            partial = [task(steps.expect, model, rows) for rows in partitions[start : start + wave]]
+            columns = [[sums[i] for sums in partial] for i in range(1 + steps.blocks)]
+            for column, total in zip(columns, totals, strict=False):
+                column.insert(0, total)
+            totals = engine.persist(*(tree_reduce(add_sums, column) for column in columns))
+            advance(len(partial))
+    shared = task(steps.maximise_shared, totals[0], parts["shared"])
+    blocks = {
+        f"block-{block}": task(steps.maximise_block, sums, shared, block=block)
+        for block, sums in enumerate(totals[1:])
+    }
+    return {"shared": shared, **blocks}, task(steps.objective, totals[0])
+
+
+def run_em(
+    engine: Engine,
+    steps: Steps,
+    checkpoints: Checkpoints,
+    seed: str,
+    fit_rows: Sequence[Delayed],
+    all_rows: Sequence[Delayed],
+    schedule: Schedule,
+) -> Outcome:
+    """Run EM from the saved model `seed`, or from where a killed run had got to.
+
+    Pass 0 turns the seed into the start, and each later pass is an iteration. With a judge, the
+    best pass is at last run again on all rows, so that the held-out ones count too.
+    """
+    state = {"latest": seed, "before_best": seed, "kept": 0, "objective": [], "accuracy": []}
+    state = checkpoints.state.get("em", state)
+    if state["objective"]:
+        log.info("Resuming EM after iteration %d.", len(state["objective"]) - 1)
+    with progress("EM", schedule.iterations + 1 - len(state["objective"]), "passes") as advance:
+        while not _finished(state, schedule):
+            earlier = {state["latest"], state["before_best"]}
+            state = _run_pass(engine, steps, checkpoints, fit_rows, schedule, state)
+            checkpoints.commit(drop=earlier - {state["before_best"]}, em=state)
+            advance(1)
+    parts = checkpoints.load(state["latest"])
+    if schedule.judge is not None:
+        parts, _ = iterate(engine, steps, checkpoints.load(state["before_best"]), all_rows)
+    return Outcome(parts, state["objective"][1:], state["accuracy"], state["kept"])
+
+
+def _run_pass(
+    engine: Engine,
+    steps: Steps,
+    checkpoints: Checkpoints,
+    rows: Sequence[Delayed],
+    schedule: Schedule,
+    state: dict[str, Any],
+) -> dict[str, Any]:
+    number = len(state["objective"])
+    parts, objective = iterate(engine, steps, checkpoints.load(state["latest"]), rows)
+    latest = checkpoints.save(parts)
+    measures = [objective]
+    if schedule.judge is not None:
+        measures.append(schedule.judge(task(steps.assemble, *checkpoints.load(latest).values())))
+    value, *accuracy = engine.compute(*measures)
+    if number > 0:
+        held_out = f", held-out accuracy {accuracy[0]:.4f}" if accuracy else ""
+        log.info("EM iteration %d: objective %.4f%s", number, value, held_out)
+    if number == 0 or not accuracy or accuracy[0] > state["accuracy"][state["kept"]] + MARGIN:
+        state = state | {"kept": number, "before_best": state["latest"]}
+    return state | {
+        "latest": latest,
+        "objective": [*state["objective"], value],
+        "accuracy": [*state["accuracy"], *accuracy],
+    }
+
+
+def _finished(state: dict[str, Any], schedule: Schedule) -> bool:
+    objective = state["objective"][1:]
+    if not state["objective"]:
+        return False
+    if len(objective) >= schedule.iterations:
+        return True
+    settled = len(objective) > 1 and abs(objective[-1] - objective[-2]) < CONVERGED * abs(
+        objective[-1]
+    )
+    return schedule.stop_early and (settled or len(objective) - state["kept"] >= PATIENCE)

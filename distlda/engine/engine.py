@@ -1,0 +1,170 @@
+"""Where tasks run: on threads of this process, or on a Dask cluster."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import dask
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+from threadpoolctl import threadpool_limits
+
+from distlda.errors import DistldaError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Starting worker processes takes about two seconds, which a shorter job would not win back.
+SMALL_JOB_CORE_SECONDS = 30.0
+Workers = int | Literal["auto"] | None
+
+
+class Engine:
+    """`workers` is a number of local processes, or "auto" for one per core once a job proves large.
+
+    With neither `workers` nor `scheduler`, tasks go to the current client, or else to threads.
+    """
+
+    def __init__(self, workers: Workers = None, scheduler: str | None = None) -> None:
+        self._workers = workers
+        self._scheduler = scheduler
+        self._client: Client | None = None
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._scheduler is None and not isinstance(self._workers, int):
+            self._client = _current_client()
+            if self._client is None:
+                return self
+        from distlda.engine import cluster
+
+        with ExitStack() as exits:
+            if self._scheduler is not None:
+                self._client = exits.enter_context(cluster.remote_client(self._scheduler))
+            if self._client is not None:
+                cluster.check_versions(self._client)
+            elif isinstance(self._workers, int):
+                self._client = exits.enter_context(cluster.local_client(self._workers))
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._exits.close()
+        if type(error).__name__ == "KilledWorker":
+            raise DistldaError(
+                "Workers kept dying on one task, most likely for lack of memory. "
+                "Give each more, or use fewer, and run the same command again to resume."
+            ) from error
+
+    def expect(self, core_seconds: float) -> None:
+        """Say roughly how much work is coming, so that a large job gets its cluster."""
+        if (
+            self._client is None
+            and self._workers == "auto"
+            and core_seconds > SMALL_JOB_CORE_SECONDS
+        ):
+            from distlda.engine import cluster
+
+            self._client = self._exits.enter_context(cluster.local_client(CPU_COUNT))
+
+    def check_visible(self, url: str, shown_as: str) -> None:
+        if self._client is not None:
+            from distlda.engine import cluster
+
+            cluster.check_visible(self._client, url, shown_as)
+
+    @property
+    def slots(self) -> int:
+        """How many tasks can run at once."""
+        return CPU_COUNT if self._client is None else max(1, sum(self._client.nthreads().values()))
+
+    @property
+    def memory(self) -> int:
+        """Bytes that the workers may use in all."""
+        import psutil
+
+        machine = psutil.virtual_memory().total
+        if self._client is None:
+            return machine
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        return sum(worker["memory_limit"] or machine // CPU_COUNT for worker in workers)
+
+    def compute(self, *tasks: Delayed) -> Sequence[Any]:
+        if self._client is not None:
+            return self._client.gather(self._client.compute(list(tasks), optimize_graph=False))
+        with threadpool_limits(1):
+            return dask.compute(*tasks, scheduler="threads", optimize_graph=False)
+
+    def persist(self, *tasks: Delayed) -> list[Delayed]:
+        """Compute, and leave the results where they are. A lost one is computed again."""
+        if self._client is None:
+            with threadpool_limits(1):
+                return list(dask.persist(*tasks, scheduler="threads", optimize_graph=False))
+        import distributed
+
+        kept = self._client.persist(list(tasks), optimize_graph=False)
+        for future in distributed.as_completed(
+            distributed.futures_of(kept), loop=self._client.loop
+        ):
+            if future.status != "finished":
+                future.result()
+        return kept
+
+    def stream(self, tasks: Iterable[Delayed]) -> Iterator[tuple[int, Any]]:
+        """Each task's position and result as it ends, with few enough in flight to bound memory."""
+        waiting = enumerate(tasks)
+        return self._stream_on_threads(waiting) if self._client is None else self._stream(waiting)
+
+    def _stream(self, waiting: Iterator[tuple[int, Delayed]]) -> Iterator[tuple[int, Any]]:
+        import distributed
+
+        assert self._client is not None
+        positions: dict[Any, int] = {}
+        ending = distributed.as_completed(loop=self._client.loop)
+        try:
+            while True:
+                # Asked each time, because a cluster can grow.
+                for position, one in islice(waiting, max(0, 2 * self.slots - len(positions))):
+                    future = self._client.compute(one, optimize_graph=False, priority=-position)
+                    positions[future] = position
+                    ending.add(future)
+                if not positions:
+                    return
+                for future in ending.next_batch():
+                    yield positions.pop(future), future.result()
+        finally:
+            self._client.cancel(list(positions))
+
+    def _stream_on_threads(
+        self, waiting: Iterator[tuple[int, Delayed]]
+    ) -> Iterator[tuple[int, Any]]:
+        positions: dict[Any, int] = {}
+        with threadpool_limits(1), ThreadPoolExecutor(self.slots) as pool:
+            while True:
+                for position, one in islice(waiting, self.slots - len(positions)):
+                    future = pool.submit(one.compute, scheduler="synchronous", optimize_graph=False)
+                    positions[future] = position
+                if not positions:
+                    return
+                for future in wait(positions, return_when=FIRST_COMPLETED).done:
+                    yield positions.pop(future), future.result()
+
+
+def _current_client() -> "Client | None":
+    # There can be no client unless `distributed` is loaded, and loading it is slow.
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return None
+    try:
+        distributed.get_worker()
+    except ValueError:
+        pass
+    else:
+        return None  # A task that waits for other tasks can deadlock its cluster.
+    try:
+        return distributed.Client.current()
+    except ValueError:
+        return None

@@ -1,0 +1,38 @@
+"""Building task graphs, which one process and a cluster run alike."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import dask
+from dask.delayed import Delayed
+
+FAN_IN = 8
+
+
+def task(function: Callable[..., Any], /, *inputs: Delayed, **constants: Any) -> Delayed:
+    """A lazy call. Other tasks go by position, and plain values by keyword.
+
+    `dask.delayed` alone would search, and rebuild, every list and dataclass among the constants.
+    """
+    name = getattr(function, "__name__", "task").strip("_")
+    call = dask.delayed(partial(function, **constants), name=name, traverse=False)
+    return call(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+
+
+def constant(value: Any) -> Delayed:
+    """A value that many tasks use, and that should travel once."""
+    return task(_identity, value=value)
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def tree_reduce(combine: Callable[..., Any], parts: Sequence[Delayed]) -> Delayed:
+    """Combine neighbours, in a fixed order. `combine` must not change its arguments."""
+    while len(parts) > 1:
+        groups = [parts[i : i + FAN_IN] for i in range(0, len(parts), FAN_IN)]
+        parts = [task(combine, *group) if len(group) > 1 else group[0] for group in groups]
+    return parts[0]

@@ -1,0 +1,40 @@
+"""Errors that a user can act on. Each message is one line that says what to do."""
+
+from typing import Any
+
+
+class DistldaError(Exception):
+    """The run cannot go on."""
+
+
+class UsageError(DistldaError, ValueError):
+    """An option or a setting is wrong."""
+
+
+class DamageError(DistldaError):
+    """A file that distlda wrote is missing or corrupt."""
+
+    def __init__(self, url: str, state: str) -> None:
+        super().__init__(url, state)
+
+    def __str__(self) -> str:
+        url, state = self.args
+        return (
+            f"{url} is {state}. Restore it from a backup, "
+            "or delete the store or model that holds it and make that again."
+        )
+
+
+class TooManyFailuresError(DistldaError):
+    """More images failed than `max_failures` allows. What the others gave has been written."""
+
+    def __init__(self, message: str, summary: dict[str, Any]) -> None:
+        super().__init__(message, summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+class UnreachableError(DistldaError):
+    """Storage did not answer, retries included."""

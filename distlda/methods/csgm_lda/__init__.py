@@ -1,0 +1,1 @@
+"""Class-specific Gaussian-multinomial latent Dirichlet allocation."""

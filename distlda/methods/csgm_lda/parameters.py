@@ -1,0 +1,82 @@
+"""The model's arrays, as they are saved and as the E-step and the scorers use them.
+
+A (tag, topic) pair is live if any training image gave it mass. Only live pairs are kept: any other
+has its prior, the topic's mean plus the tag's offset, with the pooled variance.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distlda.storage.arrays import Arrays
+
+DIMENSIONS = {
+    # The part "projection": (features - centre) @ basis is the paper's v.
+    "centre": ("feature",),
+    "basis": ("feature", "component"),
+    # The part "shared".
+    "alpha": ("topic",),
+    "topic_mean": ("topic", "component"),
+    "variance": ("component",),  # pooled over topics
+    "topic_images": ("topic",),  # the sum of the images' shares
+    # The parts "block-N", each for a run of tags.
+    "offset": ("tag", "component"),
+    "pair": ("pair",),  # tag * topics + topic, ascending
+    "mean": ("pair", "component"),  # mu
+    "precision": ("pair", "component"),  # 1 / sigma^2
+    "log_precision": ("pair",),  # summed over components
+    "pair_images": ("pair",),
+    "pair_uses": ("pair",),
+}
+TINY = 1e-30
+
+
+class Parameters(NamedTuple):
+    alpha: np.ndarray  # float64 (K,)
+    log_beta: np.ndarray  # float64 (C, K)
+    topic_mean: np.ndarray  # float32 (K, D)
+    pooled_precision: np.ndarray  # float32 (D,)
+    offset: np.ndarray  # float32 (C, D)
+    slot: np.ndarray  # int32 (C, K): a pair's row in the next three, or -1
+    mean: np.ndarray  # float32 (P, D)
+    precision: np.ndarray  # float32 (P, D)
+    log_precision: np.ndarray  # float64 (P,)
+    topic_images: np.ndarray  # float64 (K,)
+    pair_images: np.ndarray  # float64 (C, K)
+
+    def topic_fit(self, v: np.ndarray) -> np.ndarray:
+        """log p(v | k), up to a term that is the same for every topic."""
+        weights = self.topic_mean * self.pooled_precision
+        return v @ weights.T - 0.5 * np.einsum("kd,kd->k", weights, self.topic_mean)
+
+
+def assemble(shared: Arrays, blocks: list[Arrays], smoothing: float) -> Parameters:
+    def joined(name: str) -> np.ndarray:
+        return blocks[0][name] if len(blocks) == 1 else np.concatenate([b[name] for b in blocks])
+
+    offset, pair = joined("offset"), joined("pair")
+    shape = (len(offset), len(shared["alpha"]))
+
+    def spread(values: np.ndarray, elsewhere: int) -> np.ndarray:
+        table = np.full(shape, elsewhere, values.dtype)
+        table.flat[pair] = values
+        return table
+
+    beta = spread(joined("pair_uses"), 0) + smoothing / len(offset) + TINY
+    return Parameters(
+        alpha=shared["alpha"],
+        log_beta=np.log(beta / beta.sum(axis=0)),
+        topic_mean=shared["topic_mean"],
+        pooled_precision=1 / shared["variance"],
+        offset=offset,
+        slot=spread(np.arange(len(pair), dtype=np.int32), -1),
+        mean=joined("mean"),
+        precision=joined("precision"),
+        log_precision=joined("log_precision"),
+        topic_images=shared["topic_images"],
+        pair_images=spread(joined("pair_images"), 0),
+    )
+
+
+def project(features: np.ndarray, projection: Arrays) -> np.ndarray:
+    return (features - projection["centre"]) @ projection["basis"]

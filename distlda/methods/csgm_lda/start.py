@@ -1,0 +1,102 @@
+"""Where EM starts: principal components, k-means, and whitening within the clusters."""
+
+import warnings
+from typing import NamedTuple
+
+import dask
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from distlda.methods.csgm_lda.settings import Settings
+from distlda.methods.sample import Sample
+from distlda.storage.arrays import Arrays
+
+FIRST_ALPHA = 0.1
+KMEANS_ROUNDS = 20
+
+
+class Reduced(NamedTuple):
+    centre: np.ndarray  # (F,)
+    axes: np.ndarray  # (F, D)
+    coordinates: np.ndarray  # (N, D), of the sample
+
+
+class Clusters(NamedTuple):
+    centres: np.ndarray  # (K, D)
+    spread: np.ndarray  # (D,), the variance within clusters along each of `directions`
+    directions: np.ndarray  # (D, D)
+
+
+def reduce_sample(sample: Sample, settings: Settings) -> Reduced:
+    features = sample.rows.features
+    centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+    centred = features - centre
+    if not settings.whiten:
+        return Reduced(centre, np.eye(len(centre), dtype=np.float32), centred)
+    axes = _principal_axes(centred, min(settings.components, len(features) - 1, len(centre)))
+    return Reduced(centre, axes, centred @ axes)
+
+
+def _principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
+    import dask.array as da
+    from dask_ml.decomposition import PCA
+
+    # Only the "full" solver is exact. The sample is already on this worker, so nothing is sent out.
+    pca = PCA(count, svd_solver="full")
+    with threadpool_limits(1), dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore", RuntimeWarning
+        )  # its variance ratios, if all rows are equal
+        pca.fit(da.from_array(centred, chunks=-1, name=False))
+    return np.ascontiguousarray(pca.components_.T, np.float32)
+
+
+def cluster(coordinates: np.ndarray, topics: int, settings: Settings) -> Clusters:
+    centres = coordinates.mean(axis=0, keepdims=True)
+    labels = np.zeros(len(coordinates), int)
+    if topics > 1:
+        # dask-ml's k-means takes seconds to start, and this runs for each fold and each K.
+        from sklearn.cluster import KMeans
+        from sklearn.exceptions import ConvergenceWarning
+
+        count = min(topics, len(coordinates))
+        kmeans = KMeans(count, n_init=1, max_iter=KMEANS_ROUNDS, random_state=settings.seed)
+        with threadpool_limits(1), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct images than topics
+            labels = kmeans.fit_predict(coordinates)
+        centres = kmeans.cluster_centers_
+    width = coordinates.shape[1]
+    if not settings.whiten:
+        return Clusters(centres, np.full(width, coordinates.var()), np.eye(width))
+    residual = (coordinates - centres[labels]).astype(np.float64)
+    spread, directions = np.linalg.eigh(residual.T @ residual / len(residual))
+    # With about as many topics as images, nothing is left within them to set the scale.
+    return Clusters(centres, np.maximum(spread, 0) + 1e-3 * coordinates.var(), directions)
+
+
+def whitening(clusters: Clusters, settings: Settings) -> np.ndarray:
+    """Decorrelates components within a topic, which is where the model takes them as independent.
+
+    The ridge keeps faint directions, whose means are mostly noise, below the variance floor of 1.
+    """
+    ridge = settings.value("whitening_ridge") * clusters.spread.mean() if settings.whiten else 0
+    scale = np.sqrt(clusters.spread + ridge)
+    return (clusters.directions / np.where(scale > 0, scale, 1)).astype(np.float32)
+
+
+def seed_model(clusters: Clusters, basis: np.ndarray, settings: Settings) -> Arrays:
+    topics = len(clusters.centres)
+    return {
+        "alpha": np.full(topics, min(settings.alpha_cap, FIRST_ALPHA)),
+        "topic_mean": (clusters.centres @ basis).astype(np.float32),
+        "variance": np.ones(basis.shape[1], np.float32),
+        "topic_images": np.ones(topics),
+    }
+
+
+def make_start(reduced: Reduced, settings: Settings) -> tuple[Arrays, Arrays]:
+    """The projection, and the seed of EM."""
+    clusters = cluster(reduced.coordinates, settings.topics or 1, settings)
+    basis = whitening(clusters, settings)
+    projection = {"centre": reduced.centre, "basis": reduced.axes @ basis}
+    return projection, seed_model(clusters, basis, settings)

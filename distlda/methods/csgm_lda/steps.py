@@ -1,0 +1,173 @@
+"""csGM-LDA's E-step and M-step, as the EM loop wants them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma
+
+from distlda.engine.sums import Sums, add_sums
+from distlda.methods.csgm_lda import kernels
+from distlda.methods.csgm_lda.parameters import Parameters, assemble
+from distlda.methods.csgm_lda.settings import Settings
+from distlda.methods.data import Rows
+from distlda.methods.dirichlet import fit_alpha
+from distlda.methods.jit import frozen
+from distlda.storage.arrays import Arrays
+
+INNER_ROUNDS = 10
+INNER_TOLERANCE = 1e-3
+ZETA_VALUES_AT_ONCE = 2**27
+
+# A row of statistics holds three moments of each component, and then these.
+PAIR_EXTRAS = 2
+TOPIC_EXTRAS = 4
+IMAGES, USES = -1, -2  # of a pair; a topic has IMAGES too
+LOG_THETA, BOUND, COUNT = -2, -3, -4  # of a topic; the last two stand in topic 0's row only
+
+
+class Posterior(NamedTuple):
+    """What `kernels.infer` returns."""
+
+    image: np.ndarray
+    topic: np.ndarray
+    eta: np.ndarray
+    zeta_row: np.ndarray
+    zeta: np.ndarray
+    phi: np.ndarray
+    bound: float
+
+
+def infer(
+    model: Parameters,
+    rows: Rows,
+    shortlist: int,
+    warm_eta: np.ndarray | None = None,
+    rounds: int = INNER_ROUNDS,
+    tolerance: float = INNER_TOLERANCE,
+) -> Posterior:
+    """Eq. 18 on each image's `shortlist` best topics, or on all of them if that is 0."""
+    topics = len(model.alpha)
+    return Posterior(
+        *kernels.infer(
+            frozen(rows.features, np.float32),
+            frozen(rows.tags.indptr, np.int64),
+            frozen(rows.tags.indices, np.int64),
+            frozen(model.topic_fit(rows.features), np.float32),
+            Parameters(*map(frozen, model)),
+            min(shortlist or topics, topics),
+            shortlist > 0,
+            frozen(np.empty((0, 0)) if warm_eta is None else warm_eta),
+            rounds,
+            tolerance,
+        )
+    )
+
+
+def statistics(model: Parameters, rows: Rows, posterior: Posterior) -> tuple[Sums, Sums]:
+    """The sums for each topic, and for each live (tag, topic) pair."""
+    v, topics = frozen(rows.features, np.float32), len(model.alpha)
+    images, width = v.shape
+    tag_counts = np.diff(rows.tags.indptr)
+    image, topic = posterior.image, posterior.topic
+    share = (posterior.eta - model.alpha[topic]) / (width + tag_counts[image])
+
+    by_topic = np.zeros((topics, 3 * width + TOPIC_EXTRAS))
+    kernels.add_moments(v, posterior.zeta, image, posterior.zeta_row, topic, by_topic)
+    by_topic[:, IMAGES] = np.bincount(topic, share, topics)
+    # An image's other topics keep eta = alpha.
+    untouched = images - np.bincount(topic, minlength=topics)
+    by_topic[:, LOG_THETA] = (
+        np.bincount(topic, digamma(posterior.eta), topics)
+        + untouched * digamma(model.alpha)
+        - digamma(model.alpha.sum() + width + tag_counts).sum()
+    )
+    by_topic[0, BOUND], by_topic[0, COUNT] = posterior.bound, images
+
+    entry_tags = rows.tags[image]
+    entry = np.repeat(np.arange(len(image)), tag_counts[image])
+    pair = entry_tags.indices.astype(np.int64) * topics + topic[entry]
+    # In order of pair, so that each row of sums is finished while it is in the cache.
+    order = np.argsort(pair, kind="stable")
+    keys, row = np.unique(pair[order], return_inverse=True)
+    entry = entry[order]
+    by_pair = np.zeros((len(keys), 3 * width + PAIR_EXTRAS))
+    kernels.add_moments(v, posterior.zeta, image[entry], posterior.zeta_row[entry], row, by_pair)
+    by_pair[:, IMAGES] = np.bincount(row, share[entry], len(keys))
+    by_pair[:, USES] = np.bincount(row, posterior.phi[order], len(keys))
+    return Sums(np.arange(topics), by_topic), Sums(keys, by_pair)
+
+
+@dataclass(frozen=True)
+class CsGmSteps:
+    settings: Settings
+    tags: int
+    blocks: int = 1
+
+    def first_tag(self, block: int) -> int:
+        """Blocks are runs of tags, because a tag's offset needs all of its topics."""
+        return self.tags * block // self.blocks
+
+    def assemble(self, *parts: Arrays) -> Parameters:
+        shared, *blocks = parts
+        if not blocks:
+            width = shared["topic_mean"].shape[1]
+            nothing = Sums(np.zeros(0, np.int64), np.zeros((0, 3 * width + PAIR_EXTRAS)))
+            blocks = [self.maximise_block(nothing, shared, block) for block in range(self.blocks)]
+        return assemble(shared, blocks, self.settings.value("tag_smoothing"))
+
+    def expect(self, model: Parameters, rows: Rows) -> list[Sums]:
+        topics, width = model.topic_mean.shape
+        # The seed has no pairs yet, and gives each image to its nearest centre.
+        shortlist = self.settings.shortlist if len(model.mean) else 1
+        step = max(1, ZETA_VALUES_AT_ONCE // ((shortlist or topics) * width))
+        totals: list[Sums] = []
+        for start in range(0, max(1, len(rows.features)), step):
+            some = Rows(*(column[start : start + step] for column in rows))  # type: ignore[index]
+            sums = statistics(model, some, infer(model, some, shortlist))
+            totals = list(map(add_sums, totals, sums) if totals else sums)
+        edges = [self.first_tag(block) * topics for block in range(self.blocks + 1)]
+        return [totals[0], *totals[1].split(edges)]
+
+    def maximise_shared(self, sums: Sums, earlier: Arrays) -> Arrays:
+        mass, first, second = np.split(sums.rows[:, :-TOPIC_EXTRAS], 3, axis=1)
+        images = sums.rows[0, COUNT]
+        mean = np.divide(
+            first, mass, out=earlier["topic_mean"].astype(np.float64), where=mass > 1e-9
+        )
+        variance = (second - mean * first).sum(axis=0) / images
+        mean_log_theta = sums.rows[:, LOG_THETA] / images
+        return {
+            "alpha": fit_alpha(earlier["alpha"], mean_log_theta, self.settings.alpha_cap),
+            "topic_mean": mean.astype(np.float32),
+            "variance": np.maximum(variance, self.settings.variance_floor).astype(np.float32),
+            "topic_images": sums.rows[:, IMAGES].copy(),
+        }
+
+    def maximise_block(
+        self, sums: Sums, shared: Arrays, block: int, offset: np.ndarray | None = None
+    ) -> Arrays:
+        """`offset`, if given, is held fixed instead of being estimated."""
+        settings, centres = self.settings, frozen(shared["topic_mean"])
+        first, stop = self.first_tag(block), self.first_tag(block + 1)
+        tag, topic = np.divmod(sums.keys, len(centres))
+        pairs = (frozen(sums.rows), tag - first, topic, centres)
+        if offset is None:
+            offset = kernels.fit_offsets(*pairs, settings.value("offset_prior"), stop - first)
+        mean = np.empty((len(tag), centres.shape[1]), np.float32)
+        precision = np.empty_like(mean)
+        priors = (settings.value("mean_prior"), settings.value("variance_prior"))
+        pooled, floor = frozen(shared["variance"]), settings.variance_floor
+        kernels.fit_gaussians(*pairs, frozen(offset), pooled, *priors, floor, mean, precision)
+        return {
+            "offset": offset,
+            "pair": sums.keys,
+            "mean": mean,
+            "precision": precision,
+            "log_precision": np.log(precision).sum(axis=1).astype(np.float64),
+            "pair_images": sums.rows[:, IMAGES].copy(),
+            "pair_uses": sums.rows[:, USES].copy(),
+        }
+
+    def objective(self, sums: Sums) -> float:
+        return float(sums.rows[0, BOUND] / sums.rows[0, COUNT])

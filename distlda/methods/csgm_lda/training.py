@@ -1,0 +1,133 @@
+"""Training csGM-LDA: choose settings on a sample, then run EM on everything."""
+
+import logging
+import math
+from functools import partial
+
+from dask.delayed import Delayed
+
+from distlda.engine.checkpoints import Checkpoints
+from distlda.engine.em import Schedule, run_em
+from distlda.engine.engine import Engine
+from distlda.engine.progress import progress
+from distlda.engine.tasks import task
+from distlda.evaluation.metrics import accuracy
+from distlda.methods.calibration import Calibration
+from distlda.methods.csgm_lda import search
+from distlda.methods.csgm_lda.parameters import Parameters, project
+from distlda.methods.csgm_lda.scoring import scorer_for
+from distlda.methods.csgm_lda.settings import SEARCHED, Settings
+from distlda.methods.csgm_lda.start import make_start, reduce_sample
+from distlda.methods.csgm_lda.steps import CsGmSteps
+from distlda.methods.data import Rows, TrainingSet
+from distlda.methods.registry import Fitted
+from distlda.methods.sample import FOLDS, HeldOut, draw_sample, hold_out, may_fit
+from distlda.storage.arrays import Arrays
+
+log = logging.getLogger(__name__)
+
+MOST_ITERATIONS = 12
+PARTITION_ROWS = 16_384
+PARTITION_SUMS_BYTES = 256 * 2**20
+BLOCK_BYTES = 128 * 2**20
+# Projected rows stay on the workers if they fit in this share of their memory.
+CACHE_SHARE = 0.15
+
+
+def train(engine: Engine, data: TrainingSet, settings: Settings, saved: Checkpoints) -> Fitted:
+    (sample,) = engine.persist(draw_sample(data.partitions(PARTITION_ROWS), data.images))
+    if not saved.state:
+        _choose_start(engine, data, sample, settings, saved)
+    settings = Settings(**saved.state["settings"])
+    topics = settings.topics or 1
+    (projection,) = engine.persist(saved.load(saved.state["projection"])["projection"])
+
+    width = min(settings.components, data.width) if settings.whiten else data.width
+    blocks, partition_rows = plan_sizes(data, topics, width, engine.slots)
+    steps = CsGmSteps(settings, data.tags, blocks)
+    partitions = data.partitions(partition_rows)
+    all_rows = [task(_project_rows, rows, projection) for rows in partitions]
+    fit_rows, judge = all_rows, None
+    # With one topic there is nothing hidden, and every iteration gives the same model.
+    if settings.keep == "best" and topics > 1 and settings.iterations != 0 and data.images > FOLDS:
+        (held,) = engine.persist(task(hold_out, sample))
+        allowed = engine.persist(*(task(may_fit, rows, held) for rows in partitions))
+        fit_rows = [
+            task(Rows.take, rows, mask) for rows, mask in zip(all_rows, allowed, strict=True)
+        ]
+        judge = partial(task, _held_out_accuracy, projection, held, settings=settings)
+    del sample
+    if data.images * width * 4 < CACHE_SHARE * engine.memory:
+        fit_rows = engine.persist(*fit_rows)
+
+    iterations = settings.iterations
+    if iterations is None:
+        iterations = MOST_ITERATIONS if topics > 1 else 1
+    schedule = Schedule(iterations, stop_early=settings.iterations is None, judge=judge)
+    outcome = run_em(engine, steps, saved, saved.state["seed"], fit_rows, all_rows, schedule)
+    report = {
+        "objective": outcome.objective,
+        "kept_iteration": outcome.kept,
+        "held_out_accuracy": outcome.accuracy,
+        "accuracy_by_topics": saved.state["accuracy_by_topics"],
+    }
+    parts = {"projection": projection, **outcome.parts}
+    return Fitted(parts, settings.model_dump(), Calibration(*saved.state["calibration"]), report)
+
+
+def plan_sizes(data: TrainingSet, topics: int, width: int, slots: int) -> tuple[int, int]:
+    """The number of blocks, and the rows in a partition, that keep a task's statistics bounded."""
+    pair_bytes = 3 * width * 8
+    all_bytes = min(data.tags * topics, data.tag_uses) * pair_bytes
+    rows = min(PARTITION_ROWS, math.ceil(data.images / slots))
+    if all_bytes > PARTITION_SUMS_BYTES:
+        rows = min(rows, PARTITION_SUMS_BYTES * data.images // (data.tag_uses * pair_bytes))
+    return min(data.tags, math.ceil(all_bytes / BLOCK_BYTES)), max(1, rows)
+
+
+def _choose_start(
+    engine: Engine, data: TrainingSet, sample: Delayed, settings: Settings, saved: Checkpoints
+) -> None:
+    (reduced,) = engine.persist(task(reduce_sample, sample, settings=settings))
+    # The slowest first, so that the workers end together.
+    counts = search.topic_counts(data.images, settings)[::-1]
+    searches = (
+        task(
+            search.search,
+            sample,
+            reduced,
+            settings=settings.model_copy(update={"topics": topics}),
+            names=search.open_settings(settings, topics),
+        )
+        for topics in counts
+    )
+    candidates = []
+    with progress("Choosing settings", len(counts), "topic counts") as advance:
+        for _, candidate in engine.stream(searches):
+            candidates.append(candidate)
+            advance(1)
+    best = search.choose(candidates)
+    chosen = best.settings.model_copy(update={name: best.settings.value(name) for name in SEARCHED})
+    log.info("Using K = %d, with held-out accuracy %.3f.", chosen.topics, best.accuracy)
+
+    (start,) = engine.persist(task(make_start, reduced, settings=chosen))
+    projection, seed = saved.save({"projection": start[0]}), saved.save({"shared": start[1]})
+    by_topics = sorted((candidate.settings.topics, candidate.accuracy) for candidate in candidates)
+    saved.commit(
+        projection=projection,
+        seed=seed,
+        settings=chosen.model_dump(),
+        calibration=best.calibration,
+        accuracy_by_topics={str(topics): value for topics, value in by_topics},
+    )
+
+
+def _project_rows(rows: Rows, projection: Arrays) -> Rows:
+    return rows._replace(features=project(rows.features, projection))
+
+
+def _held_out_accuracy(
+    projection: Arrays, held: HeldOut, model: Parameters, settings: Settings
+) -> float:
+    log_odds = scorer_for(model, settings)(project(held.rows.features, projection))
+    return accuracy(log_odds, held.rows.tags)

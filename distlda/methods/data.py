@@ -1,0 +1,62 @@
+"""Training data as a method sees it."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from dask.delayed import Delayed
+from scipy.sparse import csr_array
+
+from distlda.errors import DistldaError
+from distlda.sources.tags import tag_key
+
+
+class Rows(NamedTuple):
+    features: np.ndarray  # float32 (images, width)
+    tags: csr_array  # (images, tags), ones where an image has a tag
+    identity: np.ndarray  # uint64 (images,), a hash that does not depend on the rows' order
+
+    def take(self, which: np.ndarray) -> "Rows":
+        return Rows(self.features[which], self.tags[which], self.identity[which])
+
+
+def join_rows(*parts: Rows) -> Rows:
+    return Rows(
+        np.concatenate([part.features for part in parts]),
+        scipy.sparse.vstack([part.tags for part in parts], format="csr"),
+        np.concatenate([part.identity for part in parts]),
+    )
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    # Given a most rows for each, tasks that each give `Rows`.
+    partitions: Callable[[int], list[Delayed]]
+    images: int
+    width: int
+    tags: int
+    tag_uses: int
+
+
+def check_trainable(images: int, tag_uses: int) -> None:
+    if images < 2 or tag_uses == 0:
+        raise DistldaError("Training needs at least two usable images with tags. Tag more of them.")
+
+
+def identities(names: Iterable[bytes], seed: int) -> np.ndarray:
+    salt = seed.to_bytes(8, "little")
+    digests = (hashlib.blake2b(name, digest_size=8, salt=salt).digest() for name in names)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def tag_matrix(tag_lists: Sequence[Sequence[str]], vocabulary: Sequence[str]) -> csr_array:
+    """Tags outside the vocabulary are left out."""
+    by_key = {tag_key(tag): column for column, tag in enumerate(vocabulary)}
+    column_of = {tag: by_key.get(tag_key(tag), -1) for tag in set().union(*tag_lists)}
+    rows = [sorted({column_of[tag] for tag in tags} - {-1}) for tags in tag_lists]
+    columns = np.array([column for row in rows for column in row], np.int32)
+    starts = np.cumsum([0, *map(len, rows)])
+    return csr_array((np.ones(len(columns), bool), columns, starts), (len(rows), len(vocabulary)))

@@ -1,0 +1,22 @@
+"""numba's options, in one place."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+# Serial and without the GIL, since Dask supplies the threads. Sums may be reordered so that they
+# vectorise; infinities and NaN keep their meaning.
+kernel: Any = numba.njit(
+    nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
+)
+
+
+def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """A contiguous, read-only view.
+
+    Arrays from the network may be read-only, and numba would compile again for each mixture.
+    """
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view

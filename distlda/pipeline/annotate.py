@@ -1,0 +1,98 @@
+"""A model and images to tags."""
+
+import json
+import logging
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distlda.engine.progress import progress
+from distlda.engine.tasks import task
+from distlda.evaluation.metrics import best_tags
+from distlda.methods.registry import Tagger
+from distlda.pipeline.requests import Annotate
+from distlda.pipeline.run import fingerprint, now, start_run
+from distlda.pipeline.scoring import prepare
+from distlda.sources.source import check_source
+from distlda.storage.files import PathLike
+from distlda.storage.index import Partition
+from distlda.storage.model import ModelFolder
+from distlda.storage.result import SCHEMA, part_name, result_at
+from distlda.storage.tables import write_parquet
+
+log = logging.getLogger(__name__)
+
+
+def annotate(model: PathLike, source: PathLike, out: PathLike, **options: Any) -> dict[str, Any]:
+    """Tag the images of `source`, write the tags to `out`, and return the run's summary.
+
+    `options` are the command's own, spelt with underscores: `top_k`, `threshold`, `store`...
+    """
+    request = Annotate.parse({"model": model, "source": source, "out": out, **options}, "annotate")
+    folder = ModelFolder(request.model).open()
+    threshold = request.threshold
+    if request.top_k is None and threshold is None:
+        threshold = folder.model["calibration"]["threshold"]
+    rule = {"top_k": request.top_k, "threshold": threshold}
+    record = {"model": folder.model["id"], **rule}
+    check_source(request.source)
+    result = result_at(request.out)
+    with start_run(request, result) as run:
+        run.summary["output"] = request.out
+        scoring = prepare(run, folder, f"{request.out}.store", tagged_only=False)
+        with run.stage("score"):
+            spans = [(p.part, p.start, p.rows) for p in scoring.partitions]
+            parts, written = result.begin(fingerprint(record, spans))
+            named = {part_name(number): p for number, p in enumerate(scoring.partitions)}
+            todo = [(name, p) for name, p in named.items() if name not in written]
+            if len(todo) < len(named):
+                log.info("Resuming after %d of %d parts.", len(named) - len(todo), len(named))
+            shared = (scoring.tagger, scoring.vocabulary)
+            about = json.dumps({"format": result.format, **record})
+            tasks = (
+                task(_annotate, *shared, partition=p, to=f"{parts}/{name}", about=about, **rule)
+                for name, p in todo
+            )
+            with progress("Tagging", sum(p.rows for _, p in todo), "images") as advance:
+                for position, _ in run.engine.stream(tasks):
+                    advance(todo[position][1].rows)
+        with run.stage("publish"):
+            images = sum(p.rows for p in scoring.partitions)
+            record |= {"created": now(), "source": request.source, "images": images}
+            result.publish(record, len(named))
+    return run.summary
+
+
+def choose_tags(
+    scores: np.ndarray, top_k: int | None, threshold: float | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, rank (from 1) and column of each tag to give, by row and then by rank."""
+    if top_k is not None:
+        best = best_tags(scores, top_k)
+        rows, columns = np.repeat(np.arange(len(scores)), best.shape[1]), best.ravel()
+    else:
+        rows, columns = np.nonzero(scores >= threshold)
+        columns = columns[np.lexsort((-scores[rows, columns], rows))]
+    return rows, np.arange(len(rows)) - np.searchsorted(rows, rows) + 1, columns
+
+
+def _annotate(
+    tagger: Tagger,
+    vocabulary: list[str],
+    partition: Partition,
+    to: str,
+    about: str,
+    top_k: int | None,
+    threshold: float | None,
+) -> None:
+    index, features = partition.read()
+    scores = tagger(features)
+    rows, ranks, columns = choose_tags(scores, top_k, threshold)
+    values = [
+        index["image"].take(rows),
+        ranks,
+        pa.array(vocabulary).take(columns),
+        scores[rows, columns],
+    ]
+    write_parquet(to, pa.table(values, schema=SCHEMA.with_metadata({"distlda": about})))

@@ -1,0 +1,51 @@
+"""The task that turns a batch of images into a committed segment."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from distlda.descriptors.registry import load_encoder
+from distlda.errors import UnreachableError
+from distlda.sources.decoder import BadImageError, decode_pixels
+from distlda.sources.fetch import READ_AHEAD, fetch
+from distlda.sources.listing import Entry, to_entries
+from distlda.storage.descriptor import SavedDescriptor
+from distlda.storage.segments import Failure, Receipt, write_batch
+
+CORE_SECONDS_PER_IMAGE = 0.04
+BATCH_IMAGES = 256
+SMALLEST_BATCH = 4
+
+
+def plan_batches(todo: pa.Table, slots: int) -> Iterator[tuple[list[Entry], list[bytes]]]:
+    """Batches shrink toward the end, so that the workers finish together."""
+    start = 0
+    while start < len(todo):
+        size = min(BATCH_IMAGES, max(SMALLEST_BATCH, (len(todo) - start) // (2 * slots)))
+        batch = todo.slice(start, size)
+        yield to_entries(batch), batch["key"].to_pylist()
+        start += size
+
+
+def encode_batch(
+    entries: list[Entry], keys: list[bytes], descriptor: SavedDescriptor, decode_timeout: float
+) -> Receipt:
+    """Writes into the store that holds `descriptor`."""
+    encode, size = load_encoder(descriptor), tuple(descriptor.identity["size"])
+    encoded, features, failures = [], [], []
+    unanswered = 0
+    for key, data in zip(keys, fetch(entries), strict=True):
+        unanswered = unanswered + 1 if isinstance(data, UnreachableError) else 0
+        if isinstance(data, Exception):
+            # So many in a row are an outage, and waiting out each image's retries would take days.
+            if unanswered > READ_AHEAD:
+                raise data
+            cause = "no such file" if isinstance(data, FileNotFoundError) else str(data)
+            failures.append(Failure(key, f"cannot be read: {cause}", permanent=False))
+            continue
+        try:
+            features.append(encode(decode_pixels(data, size, decode_timeout)))
+            encoded.append(key)
+        except BadImageError as error:
+            failures.append(Failure(key, str(error), permanent=True))
+    return write_batch(descriptor.folder, encoded, features, failures)

@@ -1,0 +1,1 @@
+"""What to read: listing, manifests, tags, decoding."""

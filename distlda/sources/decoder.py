@@ -1,0 +1,94 @@
+"""Decoding in a child process, so that an image that crashes or hangs a codec costs only itself."""
+
+import atexit
+import queue
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import numpy as np
+
+from distlda.errors import DistldaError
+from distlda.sources import decode
+
+
+class BadImageError(Exception):
+    """These bytes are no usable image."""
+
+
+class _Decoder:
+    def __init__(self) -> None:
+        # -P keeps the script's own folder off the import path.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", decode.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        try:
+            self._receive()
+        except EOFError:
+            self.close()
+            # Not the image's fault, so it must not be remembered as corrupt.
+            raise DistldaError("The image decoder did not start. Reinstall Pillow.") from None
+
+    def ask(self, data: bytes, size: tuple[int, int], seconds: float) -> tuple[bool, bytes]:
+        assert self._process.stdin is not None
+        self._process.stdin.write(decode.REQUEST.pack(*size, seconds, len(data)))
+        self._process.stdin.write(data)
+        self._process.stdin.flush()
+        return self._receive()
+
+    def _receive(self) -> tuple[bool, bytes]:
+        decoded, length = decode.REPLY.unpack(self._read(decode.REPLY.size))
+        return decoded, self._read(length)
+
+    def _read(self, length: int) -> bytes:
+        assert self._process.stdout is not None
+        data = self._process.stdout.read(length)
+        if len(data) < length:
+            raise EOFError
+        return data
+
+    def close(self) -> None:
+        self._process.kill()
+        with suppress(OSError), self._process:
+            pass
+
+
+_idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
+
+
+@atexit.register
+def close_idle_decoders() -> None:
+    with suppress(queue.Empty):
+        while True:
+            _idle.get_nowait().close()
+
+
+def decode_pixels(data: bytes, size: tuple[int, int], seconds: float) -> np.ndarray:
+    """uint8 (height, width, 3), for `size` (width, height)."""
+    # A second try in a new process, since the first may have died of something else.
+    for fresh in (False, True):
+        decoder = _Decoder() if fresh else _borrow()
+        started = time.monotonic()
+        try:
+            decoded, reply = decoder.ask(data, size, seconds)
+        except (EOFError, OSError):
+            decoder.close()
+            continue
+        _idle.put(decoder)
+        if not decoded:
+            raise BadImageError(reply.decode())
+        return np.frombuffer(reply, np.uint8).reshape(size[1], size[0], 3)
+    if time.monotonic() - started >= seconds:
+        raise BadImageError(f"decoding took more than {seconds:g} s")
+    raise BadImageError("it crashed the decoder")
+
+
+def _borrow() -> _Decoder:
+    try:
+        return _idle.get_nowait()
+    except queue.Empty:
+        return _Decoder()

@@ -1,0 +1,59 @@
+"""The table that every kind of source comes to."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
+
+T = TypeVar("T")
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
+)
+SCHEMA = pa.schema(
+    [
+        ("image", pa.string()),
+        ("tags", pa.list_(pa.string())),
+        ("url", pa.string()),
+        ("version", pa.string()),
+        ("member", pa.string()),
+        ("start", pa.int64()),
+        ("size", pa.int64()),
+    ]
+)
+MISSING = "missing"
+
+
+class Entry(NamedTuple):
+    image: str  # the name in results
+    tags: list[str]
+    url: str
+    version: str  # changes when the file does; MISSING if there is no such file
+    member: str = ""  # the name inside a shard
+    start: int = 0  # a tar member's first byte, or a Parquet row
+    size: int = 0  # in bytes
+
+
+@dataclass
+class Listing:
+    table: pa.Table
+    passed_over: Counter[str] = field(default_factory=Counter)  # what is no image, by kind
+
+
+def batches(items: Iterable[T], size: int = 16_384) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def to_table(entries: Iterable[Entry]) -> pa.Table:
+    """In batches, because a row costs ten times as much in Python as in Arrow."""
+    tables = (pa.table(list(zip(*batch, strict=True)), schema=SCHEMA) for batch in batches(entries))
+    return pa.concat_tables([SCHEMA.empty_table(), *tables])
+
+
+def to_entries(table: pa.Table) -> list[Entry]:
+    return [Entry(**row) for row in table.select(SCHEMA.names).to_pylist()]

@@ -1,0 +1,1 @@
+"""Feature stores, models and results on disk: schema, versions, commits."""

@@ -1,0 +1,44 @@
+"""A feature store as one lazy xarray Dataset."""
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from distlda.storage import files
+from distlda.storage.index import PART_ROWS, Partition
+from distlda.storage.store import FeatureStore
+
+
+def open_store(store: files.PathLike) -> xr.Dataset:
+    """Open the current rows of a store.
+
+    `features` (image, feature) and `tags` (image; joined by ";") are Dask arrays. The `image`
+    coordinate, which holds the names, is read at once.
+    """
+    opened = FeatureStore(files.to_url(store)).open()
+    partitions = opened.index().partitions(PART_ROWS)
+    assert opened.descriptor is not None
+    identity = opened.descriptor.identity
+    features = [
+        da.from_delayed(dask.delayed(_features)(p), (p.rows, identity["width"]), np.float32)
+        for p in partitions
+    ]
+    tags = [da.from_delayed(dask.delayed(_tags)(p), (p.rows,), object) for p in partitions]
+    names = files.concurrently(lambda p: p.read_index()["image"].to_numpy(), partitions)
+    return xr.Dataset(
+        {
+            "features": (("image", "feature"), da.concatenate(features)),
+            "tags": ("image", da.concatenate(tags)),
+        },
+        coords={"image": np.concatenate(names)},
+        attrs={"descriptor": identity["name"], "format": opened.head["format"]},
+    )
+
+
+def _features(partition: Partition) -> np.ndarray:
+    return partition.read()[1]
+
+
+def _tags(partition: Partition) -> np.ndarray:
+    return np.array([";".join(tags) for tags in partition.read_index()["tags"].to_pylist()], object)

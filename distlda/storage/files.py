@@ -1,0 +1,230 @@
+"""Whole-file operations on fsspec URLs: retried, atomic, and never expanding a glob.
+
+Tasks carry URLs, not file systems, so credentials come from each process's own environment.
+"""
+
+import json
+import os
+import posixpath
+import re
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import IO, Any, TypeVar
+
+import fsspec
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
+
+from distlda.errors import DamageError, DistldaError, UsageError
+from distlda.storage.retry import retried
+
+T = TypeVar("T")
+R = TypeVar("R")
+PathLike = str | os.PathLike[str]
+
+PARTIAL = ".distlda-partial"
+CONCURRENT_REQUESTS = 16
+_LOCAL = LocalFileSystem()
+_SECRET = re.compile(
+    r"://[^/@]*:[^/@]*@|^https?://[^/@]*@"
+    r"|[?&][\w-]*(signature|credential|token|secret|password|sig|key)=",
+    re.IGNORECASE,
+)
+
+
+def to_url(path: PathLike) -> str:
+    """One spelling for a place: an absolute path, or a URL with no trailing slash."""
+    text = os.fspath(path)
+    if not text:
+        raise UsageError("A path is empty. Name a file or a folder.")
+    text = text.removeprefix("file://")
+    if is_local(text):
+        return os.path.abspath(make_path_posix(text)).replace(os.sep, "/")
+    if _SECRET.search(text):
+        raise UsageError(
+            "A URL holds a password or a signature, which would be copied to logs and results. "
+            "Remove it, and give credentials through the environment."
+        )
+    return text.rstrip("/")
+
+
+def resolve(folder: str, path: str) -> str:
+    """Where a path in a user's file points, if relative ones start at that file's `folder`."""
+    path = path.replace("\\", "/")
+    if "://" in path or re.match(r"/|~/|[A-Za-z]:/", path):
+        return to_url(path)
+    protocol, mark, inside = folder.rpartition("://")
+    return f"{protocol}{mark}{posixpath.normpath(posixpath.join(inside, path))}"
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def locate(url: str) -> tuple[AbstractFileSystem, str]:
+    if is_local(url):
+        return _LOCAL, url
+    try:
+        # A cached listing would hide what other processes wrote.
+        return fsspec.core.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise DistldaError(f"Cannot open {url}: {error}") from None
+
+
+def is_s3(fs: AbstractFileSystem) -> bool:
+    return "s3" in fs.protocol
+
+
+def parent(url: str) -> str:
+    return url.rpartition("/")[0] or "/"
+
+
+def base_name(url: str) -> str:
+    return url.rpartition("/")[2]
+
+
+def new_name() -> str:
+    return uuid.uuid4().hex[:16]
+
+
+def concurrently(operation: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Overlap requests, so that many small files cost one round trip."""
+    with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
+        return list(pool.map(operation, items))
+
+
+@retried
+def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
+    fs, path = locate(url)
+    # Otherwise s3fs asks for the size first, which doubles the requests.
+    options = {"max_concurrency": 1} if is_s3(fs) else {}
+    return fs.cat_file(path, start=start, end=end, **options)
+
+
+def read_own(url: str) -> bytes:
+    """Read a file that a commit says is there."""
+    try:
+        return read(url)
+    except FileNotFoundError:
+        raise DamageError(url, "missing") from None
+
+
+def read_json(url: str) -> Any:
+    try:
+        return json.loads(read_own(url))
+    except ValueError:
+        raise DamageError(url, "damaged") from None
+
+
+@contextmanager
+def reading(url: str) -> Iterator[IO[bytes]]:
+    """Stream a file. The caller retries, since only it can start over."""
+    fs, path = locate(url)
+    with fs.open(path, "rb") as stream:
+        yield stream
+
+
+@retried
+def stat(url: str) -> dict[str, Any] | None:
+    fs, path = locate(url)
+    try:
+        return fs.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_folder(url: str) -> bool:
+    found = stat(url)
+    return found is not None and found["type"] == "directory"
+
+
+@retried
+def entries(url: str) -> dict[str, dict[str, Any]]:
+    """A folder's children by name. A folder that is not there has none."""
+    fs, path = locate(url)
+    try:
+        found = fs.ls(path, detail=True)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    inside = (entry for entry in found if entry["name"].strip("/") != path.strip("/"))
+    return {base_name(entry["name"].rstrip("/")): entry for entry in inside}
+
+
+@retried
+def write(url: str, data: bytes) -> None:
+    """Readers see the old file or the new one, never a part."""
+    if is_local(url):
+        with replacing(url) as stream:
+            stream.write(data)
+    else:
+        fs, path = locate(url)
+        fs.pipe_file(path, data)
+
+
+def write_json(url: str, value: Any) -> None:
+    write(url, json.dumps(value, indent=1, ensure_ascii=False).encode() + b"\n")
+
+
+@contextmanager
+def replacing(url: str, staging: str | None = None) -> Iterator[IO[bytes]]:
+    """A local file that takes the place of `url` if the block ends without an error.
+
+    `staging` is the folder that holds it meanwhile, on the same disk as a local `url`.
+    """
+    local = is_local(url)
+    folder = (staging or parent(url)) if local else tempfile.gettempdir()
+    partial = f"{folder}/.{new_name()}{PARTIAL}"
+    os.makedirs(folder, exist_ok=True)
+    try:
+        with open(partial, "w+b") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        if local:
+            os.replace(partial, url)
+        else:
+            _upload(url, partial)
+    except OSError as error:
+        error.filename = error.filename or url
+        raise
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+@retried
+def _upload(url: str, local_path: str) -> None:
+    fs, path = locate(url)
+    fs.put_file(local_path, path)
+
+
+@retried
+def remove_file(url: str) -> None:
+    fs, path = locate(url)
+    with suppress(FileNotFoundError):
+        fs.rm_file(path)
+
+
+@retried
+def remove_tree(url: str) -> None:
+    """Delete a folder. `fs.rm` would read brackets in its name as a pattern."""
+    fs, path = locate(url)
+    with suppress(FileNotFoundError):
+        if is_local(url):
+            fs.rm(path, recursive=True)
+        else:
+            concurrently(fs.rm_file, fs.find(path))
+
+
+def keep_only(url: str, names: Iterable[str]) -> None:
+    """Delete every other child of one of distlda's own folders."""
+    kept = set(names)
+
+    def remove(name: str) -> None:
+        (remove_tree if found[name]["type"] == "directory" else remove_file)(f"{url}/{name}")
+
+    found = entries(url)
+    concurrently(remove, found.keys() - kept)

@@ -1,0 +1,119 @@
+"""A folder that distlda owns: a store, a model or a result.
+
+Its head, `distlda.json`, says what it is and which immutable files are current. Replacing the head
+is the commit, and only the holder of the folder's lease may do it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+
+from distlda.errors import DistldaError
+from distlda.storage import files
+from distlda.storage.lease import Lease
+from distlda.storage.tables import write_csv
+
+HEAD = "distlda.json"
+
+
+def read_head(url: str) -> dict[str, Any] | None:
+    return files.read_json(f"{url}/{HEAD}") if files.stat(f"{url}/{HEAD}") else None
+
+
+class OwnedFolder:
+    kind: ClassVar[str]
+    format: ClassVar[int]
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.head: dict[str, Any] = {}
+        self._lease: Lease | None = None
+
+    def open(self) -> Self:
+        """Read the head of a folder that must be there."""
+        if not self._load():
+            raise DistldaError(f"There is no distlda {self.kind} at {self.url}. Check the path.")
+        return self
+
+    def check_replaceable(self) -> None:
+        """Refuse a place that holds anything but this kind of folder."""
+        if self._load():
+            return
+        found = files.stat(self.url)
+        if found and (
+            found["type"] != "directory"
+            or any(not name.endswith(files.PARTIAL) for name in files.entries(self.url))
+        ):
+            raise DistldaError(
+                f"{self.url} exists and is not a distlda {self.kind}, so it will not be "
+                "overwritten. Choose another path."
+            )
+
+    @contextmanager
+    def claim(self, lease_timeout: float) -> Iterator[Self]:
+        """Become the folder's only writer, and create it if need be."""
+        self.check_replaceable()
+        created = not self.head
+        if created:
+            self._write_head({})
+        self._lease = Lease(f"{self.url}/lease", self.url, lease_timeout)
+        self._lease.acquire()
+        failed = True
+        try:
+            yield self.open()
+            failed = False
+        finally:
+            self._lease.release()
+            self._lease = None
+            if created and failed:
+                with suppress(DistldaError, OSError):
+                    self._remove_if_bare()
+
+    def _remove_if_bare(self) -> None:
+        """A run that failed before it did any work leaves no folder behind."""
+        names = files.entries(self.url).keys()
+        if names <= {HEAD, "lease", "summary.json"} and not files.entries(f"{self.url}/lease"):
+            files.remove_tree(self.url)
+
+    def check_lease(self) -> None:
+        if self._lease is None:
+            raise RuntimeError(f"{self.url} is written without being claimed")
+        self._lease.check()
+
+    def commit(self, **changes: Any) -> None:
+        self.check_lease()
+        self._write_head({**self.head, **changes})
+
+    def write_failures(self, failures: pa.Table) -> str:
+        url = f"{self.url}/failures.csv"
+        with files.replacing(url) as stream:
+            write_csv(stream, ["image", "cause"], [failures])
+        return url
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self.check_lease()
+        files.write_json(f"{self.url}/summary.json", {"format": self.format, **summary})
+
+    def _write_head(self, head: dict[str, Any]) -> None:
+        head = {"kind": self.kind, "format": self.format} | head
+        files.write_json(f"{self.url}/{HEAD}", head)
+        self.head = head
+
+    def _load(self) -> bool:
+        head = read_head(self.url)
+        if head is None:
+            return False
+        if head.get("kind") != self.kind:
+            raise DistldaError(
+                f"{self.url} is a distlda {head.get('kind', 'folder')}, not a {self.kind}. "
+                "Check the order of the paths."
+            )
+        if head["format"] > self.format:
+            raise DistldaError(
+                f"{self.url} has format {head['format']}, and this distlda reads up to "
+                f"{self.format}. Upgrade distlda."
+            )
+        self.head = head
+        return True

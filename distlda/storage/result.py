@@ -1,0 +1,158 @@
+"""Results: each run's Parquet parts, published as a folder with `LATEST` or as one file."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distlda.errors import DistldaError
+from distlda.storage import files
+from distlda.storage.folder import OwnedFolder
+from distlda.storage.retry import retried
+from distlda.storage.tables import read_parquet, write_csv
+
+SCHEMA = pa.schema(
+    [("image", pa.string()), ("rank", pa.int32()), ("tag", pa.string()), ("score", pa.float32())]
+)
+_RUN = re.compile(r"run-\d{8}T\d{6}Z-[0-9a-f]{6}")
+
+
+def part_name(number: int) -> str:
+    return f"part-{number:06d}.parquet"
+
+
+def result_at(url: str) -> "ResultFolder":
+    return ResultFile(url) if _suffix(url) in _WRITERS else ResultFolder(url)
+
+
+class ResultFolder(OwnedFolder):
+    """The head describes the runs. `LATEST` alone says which of them is published."""
+
+    kind = "result"
+    format = 1
+
+    @property
+    def output(self) -> str:
+        return self.url
+
+    def published(self) -> dict[str, Any] | None:
+        if files.stat(f"{self.url}/LATEST") is None:
+            return None
+        latest = files.read(f"{self.url}/LATEST").decode().strip()
+        return next((run for run in self.head.get("runs", ()) if run["run"] == latest), None)
+
+    def begin(self, fingerprint: str) -> tuple[str, set[str]]:
+        """The folder for this run's parts, and the parts that a killed twin of it left there."""
+        pending = self.head.get("pending")
+        if not pending or pending["fingerprint"] != fingerprint:
+            name = f"run-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{files.new_name()[:6]}"
+            pending = {"fingerprint": fingerprint, "run": name}
+            self.commit(pending=pending)
+        folder = f"{self.url}/{pending['run']}"
+        return folder, set(files.entries(folder))
+
+    def publish(self, record: dict[str, Any], parts: int) -> None:
+        run = self.head["pending"]["run"]
+        files.keep_only(f"{self.url}/{run}", map(part_name, range(parts)))
+        # The run before stays until the next, for readers that have already followed LATEST.
+        kept = self._record({"run": run, **record})
+        files.write(f"{self.url}/LATEST", run.encode())
+        self._remove_runs(but={run["run"] for run in kept})
+
+    def _record(self, run: dict[str, Any]) -> list[dict[str, Any]]:
+        earlier = self.published()
+        runs = [run, *([earlier] if earlier else [])]
+        self.commit(runs=runs, pending=None)
+        return runs
+
+    def _remove_runs(self, but: set[str]) -> None:
+        for name in files.entries(self.url):
+            if _RUN.fullmatch(name) and name not in but:
+                files.remove_tree(f"{self.url}/{name}")
+            elif name.endswith(files.PARTIAL):
+                files.remove_file(f"{self.url}/{name}")
+
+
+class ResultFile(ResultFolder):
+    """One file, and a folder beside it. A checksum tells our file from one that a user edited."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(f"{url}.distlda")
+        self._file = url
+
+    @property
+    def output(self) -> str:
+        return self._file
+
+    def published(self) -> dict[str, Any] | None:
+        found = files.stat(self._file)
+        if found is None:
+            return None
+        runs = [run for run in self.head.get("runs", ()) if run["bytes"] == found["size"]]
+        digest = _digest_at(self._file) if runs and found["type"] == "file" else None
+        for run in runs:
+            if run["sha256"] == digest:
+                return run
+        raise DistldaError(
+            f"{self._file} was not written by distlda, or has been edited since, so it will not "
+            "be overwritten. Move it, or choose another path."
+        )
+
+    def check_replaceable(self) -> None:
+        super().check_replaceable()
+        self.published()
+
+    def publish(self, record: dict[str, Any], parts: int) -> None:
+        run = self.head["pending"]["run"]
+        tables = (read_parquet(f"{self.url}/{run}/{part_name(i)}") for i in range(parts))
+        with files.replacing(self._file, staging=self.url) as stream:
+            _WRITERS[_suffix(self._file)](stream, tables)
+            size = stream.tell()
+            stream.seek(0)
+            # Recorded first, so that the file is known as ours whenever the run is killed.
+            self._record({"run": run, **record, "bytes": size, "sha256": _digest(stream)})
+        self._remove_runs(but=set())
+
+
+def _suffix(url: str) -> str:
+    return posixpath.splitext(url)[1].lower()
+
+
+def _digest(stream: Any) -> str:
+    return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@retried
+def _digest_at(url: str) -> str:
+    with files.reading(url) as stream:
+        return _digest(stream)
+
+
+def _write_csv(stream: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    write_csv(stream, SCHEMA.names, tables)
+
+
+def _write_json_lines(stream: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    for table in tables:
+        # Through text, so that a float32 score is not padded with digits that mean nothing.
+        scores = table["score"].cast(pa.string()).cast(pa.float64())
+        rows = table.set_column(3, "score", scores).to_pylist()
+        stream.write("".join(f"{encode(row)}\n" for row in rows).encode())
+
+
+def _write_parquet(stream: IO[bytes], tables: Iterator[pa.Table]) -> None:
+    first = next(tables)
+    with pq.ParquetWriter(stream, first.schema, compression="zstd") as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+_WRITERS = {".csv": _write_csv, ".jsonl": _write_json_lines, ".parquet": _write_parquet}
