@@ -40,6 +40,8 @@ def local_client(workers: int) -> Iterator[Client]:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
+            # Ctrl-C reaches the whole process group, and it is the client that stops the workers.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

@@ -15,7 +15,7 @@ from distlda.engine.checkpoints import Checkpoints, Parts
 from distlda.engine.engine import Engine
 from distlda.engine.progress import progress
 from distlda.engine.sums import Sums, add_sums
-from distlda.engine.tasks import task, tree_reduce
+from distlda.engine.tasks import pick, task, tree_reduce
 from distlda.storage.arrays import Arrays
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ def iterate(
     with progress("E-step", len(partitions), "partitions") as advance:
         for start in range(0, len(partitions), wave):
             partial = [task(steps.expect, model, rows) for rows in partitions[start : start + wave]]
-            columns = [[sums[i] for sums in partial] for i in range(1 + steps.blocks)]
+            columns = [[pick(sums, i) for sums in partial] for i in range(1 + steps.blocks)]
             for column, total in zip(columns, totals, strict=False):
                 column.insert(0, total)
             totals = engine.persist(*(tree_reduce(add_sums, column) for column in columns))
@@ -99,8 +99,8 @@ def run_em(
     Pass 0 turns the seed into the start, and each later pass is an iteration. With a judge, the
     best pass is at last run again on all rows, so that the held-out ones count too.
     """
-    state = {"latest": seed, "before_best": seed, "kept": 0, "objective": [], "accuracy": []}
-    state = checkpoints.state.get("em", state)
+    fresh = {"latest": seed, "before_best": seed, "kept": 0, "objective": [], "accuracy": []}
+    state: dict[str, Any] = checkpoints.state.get("em", fresh)
     if state["objective"]:
         log.info("Resuming EM after iteration %d.", len(state["objective"]) - 1)
     with progress("EM", schedule.iterations + 1 - len(state["objective"]), "passes") as advance:

@@ -26,6 +26,15 @@ def constant(value: Any) -> Delayed:
     return task(_identity, value=value)
 
 
+def pick(whole: Delayed, index: int) -> Delayed:
+    """One item of a task's result."""
+    return task(_item, whole, index=index)
+
+
+def _item(whole: Sequence[Any], index: int) -> Any:
+    return whole[index]
+
+
 def _identity(value: Any) -> Any:
     return value
 

@@ -187,4 +187,4 @@ class CsGMLDA(TagEstimator):
         untagged_as_negative: bool = False,
     ) -> None:
         # scikit-learn wants each argument kept, unchanged, under its own name.
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})

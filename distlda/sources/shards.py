@@ -12,7 +12,7 @@ import pyarrow as pa
 from distlda.errors import DistldaError
 from distlda.sources.listing import IMAGE_SUFFIXES, Entry, to_table
 from distlda.sources.tags import split_cells
-from distlda.sources.walk import File, is_hidden
+from distlda.sources.walk import File
 from distlda.storage import files
 from distlda.storage.retry import retried
 
@@ -38,7 +38,7 @@ def scan_shard(url: str, version: str, tags_column: str) -> pa.Table:
             for member in tar:
                 name = posixpath.normpath(member.name)
                 suffix = posixpath.splitext(name)[1].lower()
-                if not member.isfile() or is_hidden(name):
+                if not member.isfile() or posixpath.basename(name).startswith("."):
                     continue
                 if suffix in IMAGE_SUFFIXES:
                     images[name] = member

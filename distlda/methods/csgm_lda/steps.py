@@ -123,7 +123,7 @@ class CsGmSteps:
         step = max(1, ZETA_VALUES_AT_ONCE // ((shortlist or topics) * width))
         totals: list[Sums] = []
         for start in range(0, max(1, len(rows.features)), step):
-            some = Rows(*(column[start : start + step] for column in rows))  # type: ignore[index]
+            some = Rows(*(column[start : start + step] for column in rows))
             sums = statistics(model, some, infer(model, some, shortlist))
             totals = list(map(add_sums, totals, sums) if totals else sums)
         edges = [self.first_tag(block) * topics for block in range(self.blocks + 1)]

@@ -4,13 +4,14 @@ import logging
 import math
 from functools import partial
 
+import numpy as np
 from dask.delayed import Delayed
 
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.em import Schedule, run_em
 from distlda.engine.engine import Engine
 from distlda.engine.progress import progress
-from distlda.engine.tasks import task
+from distlda.engine.tasks import pick, task
 from distlda.evaluation.metrics import accuracy
 from distlda.methods.calibration import Calibration
 from distlda.methods.csgm_lda import search
@@ -47,11 +48,13 @@ def train(engine: Engine, data: TrainingSet, settings: Settings, saved: Checkpoi
     steps = CsGmSteps(settings, data.tags, blocks)
     partitions = data.partitions(partition_rows)
     all_rows = [task(_project_rows, rows, projection) for rows in partitions]
-    fit_rows, judge = all_rows, None
+    fit_rows, judge, allowed = all_rows, None, []
     # With one topic there is nothing hidden, and every iteration gives the same model.
     if settings.keep == "best" and topics > 1 and settings.iterations != 0 and data.images > FOLDS:
         (held,) = engine.persist(task(hold_out, sample))
         allowed = engine.persist(*(task(may_fit, rows, held) for rows in partitions))
+    # If all images are alike, holding one out would leave none.
+    if any(engine.compute(*(task(np.any, mask) for mask in allowed))):
         fit_rows = [
             task(Rows.take, rows, mask) for rows, mask in zip(all_rows, allowed, strict=True)
         ]
@@ -111,7 +114,8 @@ def _choose_start(
     log.info("Using K = %d, with held-out accuracy %.3f.", chosen.topics, best.accuracy)
 
     (start,) = engine.persist(task(make_start, reduced, settings=chosen))
-    projection, seed = saved.save({"projection": start[0]}), saved.save({"shared": start[1]})
+    projection = saved.save({"projection": pick(start, 0)})
+    seed = saved.save({"shared": pick(start, 1)})
     by_topics = sorted((candidate.settings.topics, candidate.accuracy) for candidate in candidates)
     saved.commit(
         projection=projection,

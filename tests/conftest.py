@@ -1,0 +1,73 @@
+import shutil
+import uuid
+
+import fsspec
+import pytest
+
+import distlda
+from distlda.pipeline.drawing import draw_collection
+from tests.support.commands import read_result
+from tests.support.generated import write_tiny_dinov2
+from tests.support.servers import S3Server
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    return write_tiny_dinov2(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture(scope="session")
+def collection(tmp_path_factory):
+    """train.csv with 200 generated pictures, and test.csv with 40. Not to be changed."""
+    folder = tmp_path_factory.mktemp("collection")
+    draw_collection(str(folder), "train", 200)
+    draw_collection(str(folder), "test", 40)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory, collection, weights):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    settings = {"topics": 4, "iterations": 4}
+    distlda.train(collection / "train.csv", folder, weights=weights, settings=settings)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def expected(tmp_path_factory, collection, model):
+    """Every score of an undisturbed run on train.csv."""
+    out = tmp_path_factory.mktemp("expected") / "tags.csv"
+    distlda.annotate(model, collection / "train.csv", out, top_k=100)
+    return read_result(out)
+
+
+@pytest.fixture
+def photos(tmp_path, collection):
+    """A folder of 40 pictures that a test may change."""
+    ignore = shutil.ignore_patterns("train-*")
+    return shutil.copytree(collection / "images", tmp_path / "photos", ignore=ignore)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
+            patch.delenv(name, raising=False)
+        yield server
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_server):
+    return fsspec.filesystem("s3", use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(s3):
+    url = f"s3://test-{uuid.uuid4().hex[:12]}"
+    s3.mkdir(url)
+    return url

@@ -1,0 +1,174 @@
+"""csGM-LDA as a whole, on generated features."""
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from dask.callbacks import Callback
+from distributed import Client
+from scipy.sparse import csr_array
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import adjusted_rand_score, average_precision_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+
+from distlda import CsGMLDA, DistldaError
+from distlda.methods import sample
+from distlda.methods.csgm_lda import training
+from distlda.methods.csgm_lda.parameters import project
+from distlda.methods.csgm_lda.settings import Settings
+from tests.support.generated import as_rows, planted
+
+X, Y, TOPIC = planted(1200, spread=1.0)
+TRAIN, TEST = slice(0, 800), slice(800, None)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return CsGMLDA(4, iterations=3).fit(X[TRAIN], Y[TRAIN])
+
+
+def test_planted_topics_are_recovered():
+    features, has_tag, topic = planted(900, topics=6, seed=3)
+    model = CsGMLDA(6, iterations=8, keep="last").fit(features, has_tag)
+    v, centres = project(features, model.parts_["projection"]), model.parts_["shared"]["topic_mean"]
+    nearest = ((v[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+    assert adjusted_rand_score(topic, nearest) > 0.98
+    assert model.report_["objective"][-1] >= model.report_["objective"][0] - 1e-3
+
+
+def test_defaults_come_near_logistic_regression_and_are_calibrated():
+    scores = CsGMLDA().fit(X[TRAIN], Y[TRAIN]).predict_proba(X[TEST])
+    peer = OneVsRestClassifier(LogisticRegression()).fit(X[TRAIN], Y[TRAIN]).predict_proba(X[TEST])
+    assert average_precision_score(Y[TEST], scores) > average_precision_score(Y[TEST], peer) - 0.03
+    assert scores.mean() == pytest.approx(Y[TEST].mean(), abs=0.02)
+
+
+def test_k_follows_from_the_data():
+    """The tags are those of 16 clusters, which no one direction tells apart."""
+    rng = np.random.default_rng(0)
+    cluster = rng.integers(16, size=1000)
+    features = 4 * rng.normal(size=(16, 5))[cluster] + 0.5 * rng.normal(size=(1000, 5))
+    model = CsGMLDA().fit(features[:800], (rng_tags := rng.random((16, 6)) < 0.4)[cluster[:800]])
+    assert model.settings_["topics"] == 16
+    assert model.score(features[800:], rng_tags[cluster[800:]]) > 0.95
+
+
+@pytest.mark.parametrize(
+    "loose", [{}, {"alpha_cap": 5.0, "variance_floor": 0.01, "variance_prior": 0, "mean_prior": 0}]
+)
+def test_more_iterations_never_ruin_the_model(loose):
+    features, tags, _ = planted(1200, topics=8, width=12, spread=0.7)
+
+    def score(**settings):
+        model = CsGMLDA(30, **settings, **loose).fit(features[TRAIN], tags[TRAIN])
+        return model.score(features[TEST], tags[TEST])
+
+    start = score(iterations=0)
+    assert score(iterations=30) > start - 0.02
+    if loose:
+        assert score(iterations=30, keep="last") < start - 0.04
+
+
+def test_the_papers_model_is_a_choice_of_settings():
+    priors = dict.fromkeys(("mean_prior", "offset_prior", "variance_prior", "tag_smoothing"), 0)
+    paper = {"shortlist": 0, "alpha_cap": 1000, "whiten": False, "variance_floor": 1e-6}
+    model = CsGMLDA(
+        3, iterations=5, keep="last", scoring="monte-carlo", temperature=1, **priors, **paper
+    )
+    model.fit(X[TRAIN], Y[TRAIN])
+    assert model.report_["kept_iteration"] == 5
+    assert model.parts_["shared"]["alpha"].max() > 0.01
+    assert model.score(X[TEST], Y[TEST]) > Y.mean() + 0.1
+
+
+@pytest.mark.parametrize("images", [2, 3, 6, 20])
+@pytest.mark.parametrize("topics", [None, 300])
+def test_tiny_sets_with_a_tag_seen_once(images, topics):
+    tags = np.column_stack([Y[:images], np.arange(images) == 1])
+    scores = CsGMLDA(topics).fit(X[:images], tags).predict_proba(X[:images])
+    assert np.all((scores >= 0) & (scores <= 1))
+    assert scores[:, -1].argmax() == 1
+
+
+def test_identical_images_get_the_same_finite_scores():
+    scores = CsGMLDA(3).fit(np.ones((30, 8)), Y[:30]).predict_proba(np.ones((2, 8)))
+    assert np.isfinite(scores).all()
+    np.testing.assert_array_equal(scores[0], scores[1])
+
+
+def test_untagged_rows_are_unknown_unless_counted_as_negatives(fitted):
+    features, tags = X[:1000], np.vstack([Y[TRAIN], np.zeros((200, 8), bool)])
+    skipped = clone(fitted).fit(features, tags).predict_proba(X)
+    np.testing.assert_allclose(skipped, fitted.predict_proba(X), atol=1e-3)
+    counted = clone(fitted).set_params(untagged_as_negative=True).fit(features, tags)
+    assert counted.predict_proba(X).mean() < 0.9 * skipped.mean()
+
+
+def test_order_partitions_blocks_and_workers_change_no_score(monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 500)
+    model = CsGMLDA(8, iterations=6, keep="last")
+    reference = clone(model).fit(X, Y).predict_proba(X)
+    monkeypatch.setattr(training, "PARTITION_ROWS", 97)
+    monkeypatch.setattr(training, "BLOCK_BYTES", 10_000)
+    order = np.random.default_rng(0).permutation(len(X))
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as client:
+        model.fit(da.from_array(X[order], (311, 7)), Y[order])
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 100
+    assert "block-3" in model.parts_
+    np.testing.assert_allclose(model.predict_proba(X), reference, atol=1e-3)
+
+
+def test_a_score_does_not_depend_on_the_batch(fitted):
+    alone = np.vstack([fitted.predict_proba(X[i : i + 1]) for i in range(20)])
+    np.testing.assert_allclose(alone, fitted.predict_proba(X)[:20], atol=1e-5)
+
+
+def test_dask_and_xarray_input_stay_lazy(fitted):
+    labelled = xr.DataArray(
+        da.from_array(X, 500), {"image": np.arange(len(X))}, ("image", "feature")
+    )
+    with Callback(start=lambda graph: pytest.fail("computed too early")):
+        scores = fitted.predict_proba(labelled)
+    assert scores.dims == ("image", "tag")
+    np.testing.assert_allclose(scores.values, fitted.predict_proba(X), atol=1e-5)
+
+
+def test_tags_as_text_lists_or_sparse_give_one_model(fitted):
+    lists = [[f"tag{i}" for i in np.flatnonzero(row)] for row in Y[TRAIN]]
+    for tags in (lists, [";".join(tags) for tags in lists], csr_array(Y[TRAIN])):
+        scores = clone(fitted).fit(X[TRAIN], tags).predict_proba(X)
+        np.testing.assert_allclose(scores, fitted.predict_proba(X), atol=1e-5)
+
+
+def test_parameters_are_the_settings_and_suit_a_grid_search():
+    assert CsGMLDA().get_params() == Settings().model_dump() | {"untagged_as_negative": False}
+    search = GridSearchCV(CsGMLDA(1), {"components": [1, 24]}, cv=2).fit(X[TRAIN], Y[TRAIN])
+    assert search.best_params_ == {"components": 24}
+
+
+def test_bad_input_is_named(fitted):
+    with pytest.raises(ValueError, match="NaN"):
+        CsGMLDA().fit(da.from_array(np.where(X > 3, np.nan, X)), Y)
+    with pytest.raises(DistldaError, match="1200 rows and y has 800"):
+        CsGMLDA().fit(X, Y[TRAIN])
+    with pytest.raises(DistldaError, match="at least two"):
+        CsGMLDA().fit(X, np.zeros_like(Y))
+    with pytest.raises(DistldaError, match="3 features, and the model has 24"):
+        fitted.predict_proba(X[:, :3])
+
+
+def test_near_duplicates_share_a_fold_and_stay_out_of_the_fit():
+    copies = X[:300] + np.random.default_rng(0).normal(0, 0.05, (300, 24)).astype(np.float32)
+    rows = as_rows(np.vstack([X[:300], copies]), np.vstack([Y[:300]] * 2))
+    drawn = sample.make_sample(rows)
+    fold = drawn.fold[np.searchsorted(drawn.rows.identity, rows.identity)]
+    np.testing.assert_array_equal(fold[:300], fold[300:])
+    assert np.bincount(fold).tolist() == [120] * 5
+
+    allowed = sample.may_fit(rows, sample.hold_out(sample.make_sample(rows.take(np.arange(300)))))
+    np.testing.assert_array_equal(allowed[:300], allowed[300:])
+    assert allowed.sum() == 480

@@ -1,0 +1,63 @@
+"""Generated data with a known truth."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from scipy.sparse import csr_array
+
+from distlda.methods.data import Rows, identities
+
+
+def planted(images=600, topics=4, tags=8, width=24, spread=2.0, seed=0):
+    """Features near a topic's centre, moved by each tag. Returns them, the tags and the topics."""
+    rng = np.random.default_rng(seed)
+    topic = rng.integers(topics, size=images)
+    has_tag = rng.random((images, tags)) < rng.beta(0.6, 1.6, (topics, tags))[topic]
+    has_tag[np.arange(images), rng.integers(tags, size=images)] |= ~has_tag.any(axis=1)
+    centres, moves = spread * rng.normal(size=(topics, width)), rng.normal(size=(tags, width))
+    features = centres[topic] + 0.5 * has_tag @ moves + rng.normal(size=(images, width))
+    return features.astype(np.float32), has_tag, topic
+
+
+def as_rows(features, has_tag):
+    return Rows(features, csr_array(has_tag), identities(map(bytes, features), 0))
+
+
+def write_tiny_dinov2(folder: Path, seed=0, width=32, layers=2):
+    """Random weights in DINOv2's layout. They tell colours apart, and need no download."""
+    rng = np.random.default_rng(seed)
+    tensors = {
+        "embeddings.cls_token": rng.normal(size=(1, 1, width)),
+        "embeddings.position_embeddings": 0.1 * rng.normal(size=(1, 1 + 14 * 14, width)),
+    }
+
+    def add(name, *shape):
+        weight = rng.normal(size=shape) / np.sqrt(np.prod(shape[1:]))
+        tensors[f"{name}.weight"] = weight if len(shape) > 1 else 1 + 0.2 * weight
+        tensors[f"{name}.bias"] = 0.1 * rng.normal(size=shape[0])
+
+    add("embeddings.patch_embeddings.projection", width, 3, 4, 4)
+    add("layernorm", width)
+    for at in (f"encoder.layer.{i}" for i in range(layers)):
+        for name in ("attention.query", "attention.key", "attention.value", "output.dense"):
+            add(f"{at}.attention.{name}", width, width)
+        add(f"{at}.mlp.fc1", 4 * width, width)
+        add(f"{at}.mlp.fc2", width, 4 * width)
+        for i in (1, 2):
+            add(f"{at}.norm{i}", width)
+            tensors[f"{at}.layer_scale{i}.lambda1"] = rng.uniform(0.3, 1, width)
+    config = {
+        "model_type": "dinov2",
+        "hidden_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": 2,
+        "patch_size": 4,
+        "layer_norm_eps": 1e-6,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    as_float32 = {name: values.astype(np.float32) for name, values in tensors.items()}
+    safetensors.numpy.save_file(as_float32, folder / "model.safetensors")
+    return folder
