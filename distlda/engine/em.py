@@ -5,6 +5,7 @@ own, so no task ever holds all the statistics of a large model.
 """
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -54,14 +55,6 @@ class Schedule:
     judge: Callable[[Delayed], Delayed] | None = None
 
 
-@dataclass(frozen=True)
-class Outcome:
-    parts: Parts
-    objective: list[float]
-    accuracy: list[float]  # of the start, and then of each iteration
-    kept: int
-
-
 def iterate(
     engine: Engine, steps: Steps, parts: Parts, partitions: Sequence[Delayed]
 ) -> tuple[Parts, Delayed]:
@@ -93,13 +86,14 @@ def run_em(
     fit_rows: Sequence[Delayed],
     all_rows: Sequence[Delayed],
     schedule: Schedule,
-) -> Outcome:
+) -> tuple[Parts, dict[str, Any]]:
     """Run EM from the saved model `seed`, or from where a killed run had got to.
 
     Pass 0 turns the seed into the start, and each later pass is an iteration. With a judge, the
     best pass is at last run again on all rows, so that the held-out ones count too.
     """
-    fresh = {"latest": seed, "before_best": seed, "kept": 0, "objective": [], "accuracy": []}
+    fresh: dict[str, Any] = {"latest": seed, "before_best": seed, "kept": 0}
+    fresh |= {"objective": [], "accuracy": [], "seconds": []}
     state: dict[str, Any] = checkpoints.state.get("em", fresh)
     if state["objective"]:
         log.info("Resuming EM after iteration %d.", len(state["objective"]) - 1)
@@ -112,7 +106,13 @@ def run_em(
     parts = checkpoints.load(state["latest"])
     if schedule.judge is not None:
         parts, _ = iterate(engine, steps, checkpoints.load(state["before_best"]), all_rows)
-    return Outcome(parts, state["objective"][1:], state["accuracy"], state["kept"])
+    report = {
+        "objective": state["objective"][1:],
+        "iteration_seconds": state["seconds"][1:],
+        "held_out_accuracy": state["accuracy"],  # of the start, and then of each iteration
+        "kept_iteration": state["kept"],
+    }
+    return parts, report
 
 
 def _run_pass(
@@ -123,7 +123,7 @@ def _run_pass(
     schedule: Schedule,
     state: dict[str, Any],
 ) -> dict[str, Any]:
-    number = len(state["objective"])
+    number, started = len(state["objective"]), time.monotonic()
     parts, objective = iterate(engine, steps, checkpoints.load(state["latest"]), rows)
     latest = checkpoints.save(parts)
     measures = [objective]
@@ -139,6 +139,7 @@ def _run_pass(
         "latest": latest,
         "objective": [*state["objective"], value],
         "accuracy": [*state["accuracy"], *accuracy],
+        "seconds": [*state["seconds"], round(time.monotonic() - started, 3)],
     }
 
 

@@ -101,7 +101,7 @@ def measure(scores: np.ndarray, truth: csr_array, threshold: float) -> dict[str,
 
 def best_threshold(scores: np.ndarray, truth: csr_array) -> float:
     """The threshold with the best micro-F1, halfway between the scores on its two sides."""
-    true, everything = np.sort(scores[truth.nonzero()]), np.sort(scores, axis=None)
+    true, everything = np.sort(scores[truth.nonzero()]), np.sort(scores.ravel())
     below = np.searchsorted(everything, true)
     right = len(true) - np.searchsorted(true, true)
     best = np.argmax(right / (len(true) + len(everything) - below))

@@ -38,7 +38,7 @@ def infer_one(dense, v, tags, rounds, eta=None):
         whole = np.log(dense.alpha) + log_p.sum(axis=1) + np.log(beta).sum(axis=0)
         eta = dense.alpha + (len(v) + len(tags)) * softmax(whole)
     # Floors keep float32 clear of denormals, which would slow this baseline unfairly.
-    floor = -40 if log_p.dtype == np.float32 else -300
+    floor = -30 if log_p.dtype == np.float32 else -300
     p = np.exp(np.maximum(log_p - log_p.max(axis=0), floor))
     for done in range(rounds + 1):
         weight = np.exp(np.maximum(digamma(eta) - digamma(eta.sum()), floor)).astype(p.dtype)

@@ -40,8 +40,8 @@ class OddsScorer:
                 + pooled @ centre**2
             )
             linear, quadratic = precision * mean - pooled * centre, 0.5 * (pooled - precision)
-            # Where a pair and the pool both sit on the variance floor, nothing is quadratic.
-            curved = np.flatnonzero(quadratic.any(axis=0))
+            # Nothing is quadratic in the faint components, which come first and sit on the floor.
+            curved = slice(np.append(quadratic.any(axis=0), True).argmax(), None)
             self._live.append((tags, linear.T, curved, quadratic[:, curved].T))
 
     def topic_weights(self, v: np.ndarray, temperature: float) -> np.ndarray:

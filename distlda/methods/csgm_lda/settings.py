@@ -12,7 +12,7 @@ MAX_TOPICS = 2000
 SEARCHED = {
     "temperature": (2.5, 1.4),
     "topic_temperature": (10.0, 1.7),
-    "whitening_ridge": (0.7, 2.5),
+    "whitening_ridge": (0.3, 2.5),
     "mean_prior": (60.0, 4.0),
     "offset_prior": (3.0, 3.0),
     "variance_prior": (1000.0, 10.0),

@@ -67,14 +67,9 @@ def train(engine: Engine, data: TrainingSet, settings: Settings, saved: Checkpoi
     if iterations is None:
         iterations = MOST_ITERATIONS if topics > 1 else 1
     schedule = Schedule(iterations, stop_early=settings.iterations is None, judge=judge)
-    outcome = run_em(engine, steps, saved, saved.state["seed"], fit_rows, all_rows, schedule)
-    report = {
-        "objective": outcome.objective,
-        "kept_iteration": outcome.kept,
-        "held_out_accuracy": outcome.accuracy,
-        "accuracy_by_topics": saved.state["accuracy_by_topics"],
-    }
-    parts = {"projection": projection, **outcome.parts}
+    parts, report = run_em(engine, steps, saved, saved.state["seed"], fit_rows, all_rows, schedule)
+    report["accuracy_by_topics"] = saved.state["accuracy_by_topics"]
+    parts = {"projection": projection, **parts}
     return Fitted(parts, settings.model_dump(), Calibration(*saved.state["calibration"]), report)
 
 

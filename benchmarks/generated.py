@@ -1,0 +1,88 @@
+"""Generated inputs: stores of features, and photos that are crops of real ones."""
+
+import csv
+import random
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from distlda.storage import index
+from distlda.storage.segments import make_keys, write_segment
+from distlda.storage.store import FeatureStore
+
+
+def write_store(path, descriptor, batches):
+    """`batches` gives each segment's features and tag lists."""
+    with FeatureStore(str(path)).claim(30) as store:
+        store.commit(descriptor=descriptor)
+        tables, sizes = [], {}
+        for features, tags in batches:
+            names = [f"generated/{len(tables):04d}/{row:05d}.jpg" for row in range(len(tags))]
+            segment, keys = write_segment(store.url, features), make_keys(names)
+            columns = [
+                names,
+                tags,
+                keys,
+                keys,
+                [segment] * len(tags),
+                np.arange(len(tags), dtype=np.int32),
+            ]
+            tables.append(pa.table(columns, schema=index.SCHEMA))
+            sizes[segment] = len(tags)
+        store.commit_sources(
+            {"generated": pa.concat_tables(tables)}, {"generated": None}, sizes, set()
+        )
+    return path
+
+
+def esp_store(data, path, images, width, tags=268):
+    """Features that follow ESP-Game's tag lists. More tags come from shifted copies of its 268."""
+    if path.exists():
+        return path
+    with open(data / "espgame-tags/train.csv") as stream:
+        lists = [row["tags"].split(";") for row in csv.DictReader(stream) if row["tags"]]
+    number = {tag: i for i, tag in enumerate(sorted(set().union(*lists)))}
+    rng = np.random.default_rng(0)
+    moves, scenes = rng.normal(size=(tags, width)), rng.normal(size=(500, width))
+    favourite = rng.integers(500, size=(tags, 8))
+
+    def batches():
+        for start in range(0, images, index.PART_ROWS):
+            rows = range(start, min(images, start + index.PART_ROWS))
+            shifts = len(number) * rng.integers(-(-tags // len(number)), size=len(rows))
+            drawn = [
+                [(number[tag] + shift) % tags for tag in lists[row % len(lists)]]
+                for row, shift in zip(rows, shifts, strict=True)
+            ]
+            scene = favourite[[row[0] for row in drawn], rng.integers(8, size=len(rows))]
+            features = 0.5 * scenes[scene] + rng.normal(size=(len(rows), width))
+            features += 4 / np.sqrt(width) * np.array([moves[row].sum(axis=0) for row in drawn])
+            yield features.astype(np.float32), [[f"tag{tag:04d}" for tag in row] for row in drawn]
+
+    return write_store(
+        path, {"identity": {"name": "generated", "width": width}, "graph": None}, batches()
+    )
+
+
+def crops(data, folder, count):
+    """`count` different JPEGs cut from Corel-5K's training photos, and their manifest."""
+    manifest = folder / "all.csv"
+    if manifest.exists():
+        return manifest
+    with open(data / "corel5k/train.csv") as stream:
+        rows = [row for row in csv.DictReader(stream) if row["tags"]]
+    rng, lines = random.Random(0), ["image,tags"]
+    for number in range(count):
+        row, name = rows[number % len(rows)], f"{number // 1000:03d}/{number:06d}.jpg"
+        photo = Image.open(data / "corel5k" / row["image"])
+        box = [
+            rng.uniform(0, 24),
+            rng.uniform(0, 24),
+            *(side - rng.uniform(0, 24) for side in photo.size),
+        ]
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        photo.resize(photo.size, box=box).save(folder / name, quality=90)
+        lines.append(f"{name},{row['tags']}")
+    manifest.write_text("\n".join(lines))
+    return manifest

@@ -1,0 +1,112 @@
+"""Timing, peak memory and reporting."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+
+def arguments(description, parts=(), **extra):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=lambda path: Path(path).resolve(), help="the data sets")
+    parser.add_argument("work", type=lambda path: Path(path).resolve(), help="a scratch folder")
+    if parts:
+        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    for name, default in extra.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", default=default, type=type(default))
+    found = parser.parse_args()
+    found.work.mkdir(parents=True, exist_ok=True)
+    details = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    name = re.search(r"model name\s*: (.*)", details)
+    report(
+        "machine",
+        cpu=name[1] if name else platform.processor(),
+        vnni="vnni" in details,
+        cores=os.cpu_count(),
+    )
+    return found
+
+
+def report(name, **figures):
+    rounded = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in figures.items()}
+    print(json.dumps({"benchmark": name, **rounded}), flush=True)
+
+
+def fresh(path):
+    """`path`, with nothing left of an earlier run."""
+    for leftover in (path, *(Path(f"{path}{suffix}") for suffix in (".store", ".distlda"))):
+        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+    return path
+
+
+def timed(function, repeats=1):
+    """The median seconds, and the last result."""
+    seconds = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = function()
+        seconds.append(time.perf_counter() - started)
+    return sorted(seconds)[repeats // 2], result
+
+
+@contextmanager
+def peak_memory(processes):
+    """Samples the resident memory of `processes()`. Gives a dict of each one's peak, in GB."""
+    peaks, done = {}, threading.Event()
+
+    def sample():
+        while not done.wait(0.1):
+            with suppress(psutil.Error):
+                for process in processes():
+                    peaks[process.pid] = max(
+                        peaks.get(process.pid, 0), process.memory_info().rss / 1e9
+                    )
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        sampler.join()
+
+
+def command(*words, env=None, cores=None):
+    """Run `distlda`. Its JSON summary gains `wall` seconds, and the client's peak `client_gb`."""
+    line = [sys.executable, "-m", "distlda", *map(str, words), "--json"]
+    if cores:
+        line = ["taskset", "-c", f"0-{cores - 1}", *line]
+    started = time.perf_counter()
+    with tempfile.TemporaryFile() as out:
+        process = subprocess.Popen(line, stdout=out, env=os.environ | (env or {}))
+        with peak_memory(lambda: [psutil.Process(process.pid)]) as peaks:
+            status = process.wait()
+            wall = time.perf_counter() - started
+        out.seek(0)
+        summary = json.load(out)
+    if status:
+        raise SystemExit(summary)
+    return summary | {"wall": wall, "client_gb": peaks.get(process.pid, 0.0)}
+
+
+def settings(**values):
+    return [word for key, value in values.items() for word in ("--set", f"{key}={value}")]
+
+
+def feature_stores(found, name):
+    """The training and test stores of a photo collection, encoded once for all benchmarks."""
+    stores = [found.work / f"{name}-{split}.store" for split in ("train", "test")]
+    for split, store in zip(("train", "test"), stores, strict=True):
+        command("ingest", found.data / name / f"{split}.csv", store)
+    return stores
