@@ -21,6 +21,8 @@ from tests.support.commands import (
 )
 from tests.support.commands import distlda as command
 
+pytestmark = pytest.mark.slow
+
 STAGES = {
     "ingest": "5:receipts/",
     "em": r"4:training/.*/shared/zarr\.json",

@@ -34,6 +34,7 @@ def uploaded(s3, bucket, collection):
     return f"{bucket}/photos"
 
 
+@pytest.mark.slow
 def test_a_tls_cluster_whose_workers_see_no_disk_of_the_client(
     s3, bucket, uploaded, collection, weights, expected, tmp_path, tmp_path_factory, private_mounts
 ):
@@ -128,6 +129,7 @@ def test_another_version_on_the_workers_is_named_first(photos, tmp_path):
     assert not (tmp_path / "store").exists()
 
 
+@pytest.mark.slow
 def test_the_server_stops_for_a_while(s3_server, s3, bucket, uploaded, model, expected):
     # One try for botocore, so that the outage reaches distlda's own retries.
     arguments = ("annotate", model, f"{uploaded}/train.csv", f"{bucket}/out", "--top-k", 9)
