@@ -2,13 +2,14 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Worker, WorkerPlugin
 
 from distlda.errors import DistldaError
 from distlda.storage import files
@@ -27,7 +28,7 @@ ALLOWED_FAILURES = 10
 def local_client(workers: int) -> Iterator[Client]:
     settings = {
         "distributed.scheduler.allowed-failures": ALLOWED_FAILURES,
-        # The sampling profiler takes the GIL a hundred times a second, for a page that nobody sees.
+        # Nobody sees its page, and it can deadlock Python 3.11.
         "distributed.worker.profile.enabled": False,
     }
     with (
@@ -61,6 +62,24 @@ def remote_client(address: str) -> Iterator[Client]:
         ) from None
     with client:
         yield client
+
+
+class _NoProfiler(WorkerPlugin):
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        sampler = worker.periodic_callbacks.pop("profile", None)
+        if sampler is not None:
+            sampler.stop()
+
+
+def stop_profiler_on_python_311(client: Client) -> None:
+    """A worker's profiler calls `sys._current_frames`, which can deadlock 3.11 as a thread starts.
+
+    That is CPython's issue 106883, and reads and writes here start threads all the time.
+    """
+    if sys.version_info[:2] == (3, 11):
+        client.register_plugin(_NoProfiler(), name="distlda-no-profiler")
 
 
 def check_versions(client: Client) -> None:

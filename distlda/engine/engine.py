@@ -46,6 +46,7 @@ class Engine:
                 self._client = exits.enter_context(cluster.remote_client(self._scheduler))
             if self._client is not None:
                 cluster.check_versions(self._client)
+                cluster.stop_profiler_on_python_311(self._client)
             elif isinstance(self._workers, int):
                 self._client = exits.enter_context(cluster.local_client(self._workers))
             self._exits = exits.pop_all()

@@ -2,11 +2,11 @@
 
 import errno
 import os
+import random
+import time
 from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
-
-import tenacity
 
 from distlda.errors import DistldaError, UnreachableError
 
@@ -14,6 +14,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 DEFAULT_SECONDS = 120.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.2, 10.0
 # s3fs turns HTTP 500 into EREMOTEIO, 503 into EBUSY, and codes unknown to it (502, 504) into EIO.
 _ERRNOS = {errno.EIO, errno.EBUSY, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO)}
 # By name, because botocore, aiohttp and azure-core are optional.
@@ -48,24 +49,24 @@ def retried(operation: Callable[Concatenate[str, P], T]) -> Callable[Concatenate
     @wraps(operation)
     def run(url: str, /, *args: P.args, **kwargs: P.kwargs) -> T:
         seconds = float(os.environ.get("DISTLDA_RETRY_SECONDS", DEFAULT_SECONDS))
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(is_transient),
-            wait=tenacity.wait_random_exponential(multiplier=0.2, max=10),
-            stop=tenacity.stop_after_delay(seconds),
-        )
-        try:
-            return retrying(operation, url, *args, **kwargs)
-        except tenacity.RetryError as error:
-            raise UnreachableError(
-                f"Storage did not answer for {url} within {seconds:g} s "
-                f"({error.last_attempt.exception()}). Run the same command again to resume."
-            ) from None
-        except Exception as error:
-            denied = isinstance(error, PermissionError) or "Credential" in type(error).__name__
-            if denied and "://" in url:
-                raise DistldaError(
-                    f"No access to {url} ({error}). Check the credentials in the environment."
-                ) from None
-            raise
+        deadline, pause = time.monotonic() + seconds, FIRST_PAUSE
+        while True:
+            try:
+                return operation(url, *args, **kwargs)
+            except Exception as error:
+                denied = isinstance(error, PermissionError) or "Credential" in type(error).__name__
+                if denied and "://" in url:
+                    raise DistldaError(
+                        f"No access to {url} ({error}). Check the credentials in the environment."
+                    ) from None
+                if not is_transient(error):
+                    raise
+                if time.monotonic() > deadline:
+                    raise UnreachableError(
+                        f"Storage did not answer for {url} within {seconds:g} s ({error}). "
+                        "Run the same command again to resume."
+                    ) from None
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, LONGEST_PAUSE)
 
     return run

@@ -2,6 +2,7 @@
 
 import errno
 import subprocess
+import sys
 import time
 
 import fsspec
@@ -116,6 +117,8 @@ def test_no_credential_enters_a_task_graph(bucket, uploaded, weights, monkeypatc
         distlda.annotate(f"{bucket}/model", f"{bucket}/model.store", f"{bucket}/out")
         with pytest.raises(DistldaError, match="cannot see memory://store"):
             distlda.ingest(uploaded, "memory://store")
+        sampling = client.run(lambda dask_worker: "profile" in dask_worker.periodic_callbacks)
+    assert list(sampling.values()) == [sys.version_info[:2] != (3, 11)]
     assert bucket.encode() in b"".join(graphs)
     assert SECRET.encode() not in b"".join(graphs)
 

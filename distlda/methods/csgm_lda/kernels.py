@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from distlda.methods.csgm_lda.parameters import Parameters
-from distlda.methods.jit import kernel
+from distlda.engine.jit import kernel
 
 Array = np.ndarray
 

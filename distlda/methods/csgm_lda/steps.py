@@ -12,7 +12,7 @@ from distlda.methods.csgm_lda.parameters import Parameters, assemble
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.data import Rows
 from distlda.methods.dirichlet import fit_alpha
-from distlda.methods.jit import frozen
+from distlda.engine.jit import frozen
 from distlda.storage.arrays import Arrays
 
 INNER_ROUNDS = 10
