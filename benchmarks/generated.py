@@ -61,7 +61,9 @@ def esp_store(data, path, images, width, tags=268):
             yield features.astype(np.float32), [[f"tag{tag:04d}" for tag in row] for row in drawn]
 
     return write_store(
-        path, {"identity": {"name": "generated", "width": width}, "graph": None}, batches()
+        path,
+        {"identity": {"name": "generated", "shape": [width], "dtype": "float32"}, "graph": None},
+        batches(),
     )
 
 

@@ -1,6 +1,6 @@
 """The base of all settings, which turns a misspelt key into a one-line error."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any, Self
 
@@ -13,11 +13,15 @@ class Validated(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @classmethod
+    def keys_taken(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
     def parse(cls, values: Mapping[str, Any], where: str) -> Self:
         """Validate `values`. `where` names them in an error."""
         for key in values:
-            if key not in cls.model_fields:
-                raise unknown("key", key, cls.model_fields, where)
+            if key not in cls.keys_taken():
+                raise unknown("key", key, cls.keys_taken(), where)
         try:
             return cls(**values)
         except ValidationError as error:
@@ -27,7 +31,7 @@ class Validated(BaseModel):
             raise UsageError(f"{where}: {key}{problem}.") from None
 
 
-def unknown(kind: str, name: str, known: Mapping[str, Any], where: str = "") -> UsageError:
+def unknown(kind: str, name: str, known: Collection[str], where: str = "") -> UsageError:
     close = get_close_matches(name, list(known), n=1)
     advice = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(known)}."
     place = f" in {where}" if where else ""

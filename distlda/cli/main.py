@@ -38,8 +38,10 @@ _ARGUMENTS = {
 }
 _OPTIONS = {
     "method": _option(str, "NAME", "auto (the default) or csgm-lda."),
-    "settings": _option(list[str], "KEY=VALUE", "A method's setting, such as topics=50.", "--set"),
-    "descriptor": _option(str, "NAME", "dinov2 (the default)."),
+    "settings": _option(
+        list[str], "KEY=VALUE", "A setting of the method or the descriptor.", "--set"
+    ),
+    "descriptor": _option(str, "NAME", "dinov2 (the default) or lgutv."),
     "weights": _option(str, "DIR", "Read the encoder from this folder instead of the hub."),
     "top_k": _option(int, "N", "Give each image its N best tags."),
     "threshold": _option(float, "P", "Give the tags that score P or more. [default: the model's]"),
@@ -53,7 +55,7 @@ _OPTIONS = {
     "workers": _option(int, "N", "Start N worker processes. [default: one per core]"),
     "scheduler": _option(str, "ADDRESS", "Join this Dask cluster instead."),
     "partition_rows": _option(int, "N", "Rows of features in a task. [default: by their size]"),
-    "lease_timeout": _option(float, "SECONDS", "When a silent run counts as dead. [default: 30]"),
+    "lease_timeout": _option(float, "SECONDS", "When a silent run counts as dead. [default: 20]"),
     "decode_timeout": _option(float, "SECONDS", "When to give up on one image. [default: 60]"),
     "quiet": _flag("Show no progress.", "--quiet"),
     "as_json": _flag("Print one JSON object.", "--json"),
@@ -90,7 +92,7 @@ _add_command(
     "ingest",
     "Encode images into a feature store.",
     ("source", "store"),
-    *("descriptor", "weights", *_COMMON),
+    *("descriptor", "settings", "weights", *_COMMON),
 )
 _add_command(
     "train",

@@ -1,55 +1,99 @@
-"""The descriptors by name: building one once, and loading it on a worker."""
+"""The descriptors by name, and what each must offer.
 
-import os
-import threading
-from collections.abc import Callable
+A descriptor has two stages. The first needs no fitting, and its output goes into a store. Some have
+a second, which is fitted on the training images and saved with the model.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib import import_module
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
 
-from distlda.storage.descriptor import SavedDescriptor
-from distlda.validation import unknown
+from distlda.descriptors.lgutv.settings import Settings as LgutvSettings
+from distlda.engine.checkpoints import Checkpoints
+from distlda.engine.engine import Engine
+from distlda.errors import UsageError
+from distlda.storage.arrays import Arrays, Dimensions
+from distlda.validation import Validated, unknown
 
 DEFAULT = "dinov2"
-_MODULES = {"dinov2": "distlda.descriptors.pretrained.dinov2"}
 
 Encoder = Callable[[np.ndarray], np.ndarray]
-_loaded: dict[str | None, Encoder] = {}
-_loading = threading.Lock()
 
 
-def _module(name: str) -> ModuleType:
-    if name not in _MODULES:
-        raise unknown("descriptor", name, _MODULES)
-    return import_module(_MODULES[name])
+class _Entry(NamedTuple):
+    module: str
+    settings: type[Validated] = Validated
+    fitted: bool = False
 
 
-def identify(name: str, weights: str | None) -> dict[str, Any]:
-    return _module(name).identify(weights)
+_DESCRIPTORS = {
+    "dinov2": _Entry("distlda.descriptors.pretrained.dinov2"),
+    "lgutv": _Entry("distlda.descriptors.lgutv.descriptor", LgutvSettings, fitted=True),
+}
+SETTING_KEYS = {
+    key: name for name, entry in _DESCRIPTORS.items() for key in entry.settings.keys_taken()
+}
 
 
-def build(name: str, weights: str | None) -> tuple[dict[str, Any], bytes]:
-    """A descriptor's identity and its graph."""
-    return _module(name).build(weights)
+@dataclass(frozen=True)
+class Images:
+    """Stored images to fit on, in the order of their names' hashes."""
+
+    store: str
+    places: pa.Table  # segment, row
+    stored_order: np.ndarray  # each one's position in the index
+    row_bytes: int
 
 
-def load_encoder(descriptor: SavedDescriptor) -> Encoder:
-    """From uint8 pixels (height, width, 3) to float32 features. A process keeps the last one."""
-    with _loading:
-        if descriptor.graph not in _loaded:
-            _loaded.clear()
-            _loaded[descriptor.graph] = _onnx_encoder(descriptor.read_graph())
-        return _loaded[descriptor.graph]
+class Descriptor(Protocol):
+    """A module with these names. An identity is equal exactly where stored rows are comparable."""
+
+    def identify(self, weights: str | None, settings: Any) -> dict[str, Any]: ...
+
+    def build(self, weights: str | None, settings: Any) -> tuple[dict[str, Any], bytes | None]:
+        """The identity, and the ONNX graph from pixels to a row. With none, pixels are stored."""
 
 
-def _onnx_encoder(graph: bytes | None) -> Encoder:
-    # Official builds report usage to their maker unless this is set before they load.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
+class FittedDescriptor(Protocol):
+    DIMENSIONS: Dimensions
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # Dask supplies the threads.
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    return lambda pixels: session.run(None, {"pixels": pixels})[0]
+    def fit(
+        self, engine: Engine, images: Images, settings: Any, saved: Checkpoints
+    ) -> tuple[Delayed, dict[str, Any]]:
+        """The fitted arrays, and a report."""
+
+    def make_transform(self, arrays: Arrays) -> Encoder:
+        """From stored rows to features."""
+
+
+def _entry(name: str) -> _Entry:
+    if name not in _DESCRIPTORS:
+        raise unknown("descriptor", name, _DESCRIPTORS)
+    return _DESCRIPTORS[name]
+
+
+def find_descriptor(name: str) -> Descriptor:
+    return cast(Descriptor, import_module(_entry(name).module))
+
+
+def find_fitted(name: str) -> FittedDescriptor | None:
+    """The descriptor's second stage, if it has one."""
+    if name not in _DESCRIPTORS or not _DESCRIPTORS[name].fitted:
+        return None
+    return cast(FittedDescriptor, find_descriptor(name))
+
+
+def parse_settings(name: str, values: Mapping[str, Any]) -> Validated:
+    for key in values:
+        if SETTING_KEYS.get(key, name) != name:
+            raise UsageError(
+                f"The setting {key!r} needs --descriptor {SETTING_KEYS[key]}, not {name}."
+            )
+    if not values and name not in _DESCRIPTORS:
+        return Validated()
+    return _entry(name).settings.parse(values, f"the settings of {name}")

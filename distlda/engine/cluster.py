@@ -119,6 +119,8 @@ def check_versions(client: Client) -> None:
 
 def check_visible(client: Client, url: str, shown_as: str) -> None:
     """Stop unless every worker finds the file at `url`."""
+    if _look_for(url) is not None:
+        return  # An image that has just been deleted says nothing about the workers.
     for worker, problem in _on_workers(client, _look_for, url).items():
         if problem is not None:
             advice = (

@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dask.delayed import Delayed
 
@@ -55,6 +55,12 @@ class Schedule:
     judge: Callable[[Delayed], Delayed] | None = None
 
 
+class Outcome(NamedTuple):
+    final: Parts
+    best: Parts  # the kept pass as it was judged, before it saw the held-out rows
+    report: dict[str, Any]
+
+
 def iterate(
     engine: Engine, steps: Steps, parts: Parts, partitions: Sequence[Delayed]
 ) -> tuple[Parts, Delayed]:
@@ -86,24 +92,24 @@ def run_em(
     fit_rows: Sequence[Delayed],
     all_rows: Sequence[Delayed],
     schedule: Schedule,
-) -> tuple[Parts, dict[str, Any]]:
+) -> Outcome:
     """Run EM from the saved model `seed`, or from where a killed run had got to.
 
     Pass 0 turns the seed into the start, and each later pass is an iteration. With a judge, the
     best pass is at last run again on all rows, so that the held-out ones count too.
     """
-    fresh: dict[str, Any] = {"latest": seed, "before_best": seed, "kept": 0}
+    fresh: dict[str, Any] = {"latest": seed, "best": seed, "before_best": seed, "kept": 0}
     fresh |= {"objective": [], "accuracy": [], "seconds": []}
     state: dict[str, Any] = checkpoints.state.get("em", fresh)
     if state["objective"]:
         log.info("Resuming EM after iteration %d.", len(state["objective"]) - 1)
     with progress("EM", schedule.iterations + 1 - len(state["objective"]), "passes") as advance:
         while not _finished(state, schedule):
-            earlier = {state["latest"], state["before_best"]}
+            earlier = {state["latest"], state["best"], state["before_best"]}
             state = _run_pass(engine, steps, checkpoints, fit_rows, schedule, state)
-            checkpoints.commit(drop=earlier - {state["before_best"]}, em=state)
+            checkpoints.commit(drop=earlier - {state["best"], state["before_best"]}, em=state)
             advance(1)
-    parts = checkpoints.load(state["latest"])
+    parts = best = checkpoints.load(state["best"])
     if schedule.judge is not None:
         parts, _ = iterate(engine, steps, checkpoints.load(state["before_best"]), all_rows)
     report = {
@@ -112,7 +118,7 @@ def run_em(
         "held_out_accuracy": state["accuracy"],  # of the start, and then of each iteration
         "kept_iteration": state["kept"],
     }
-    return parts, report
+    return Outcome(parts, best, report)
 
 
 def _run_pass(
@@ -130,11 +136,12 @@ def _run_pass(
     if schedule.judge is not None:
         measures.append(schedule.judge(task(steps.assemble, *checkpoints.load(latest).values())))
     value, *accuracy = engine.compute(*measures)
-    if number > 0:
-        held_out = f", held-out accuracy {accuracy[0]:.4f}" if accuracy else ""
-        log.info("EM iteration %d: objective %.4f%s", number, value, held_out)
+    held_out = f", held-out accuracy {accuracy[0]:.4f}" if accuracy else ""
+    log.info(
+        "%s: objective %.4f%s", f"EM iteration {number}" if number else "Start", value, held_out
+    )
     if number == 0 or not accuracy or accuracy[0] > state["accuracy"][state["kept"]] + MARGIN:
-        state = state | {"kept": number, "before_best": state["latest"]}
+        state = state | {"kept": number, "best": latest, "before_best": state["latest"]}
     return state | {
         "latest": latest,
         "objective": [*state["objective"], value],

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Starting worker processes takes about two seconds, which a shorter job would not win back.
 SMALL_JOB_CORE_SECONDS = 30.0
+CACHE_SHARE = 0.15
 Workers = int | Literal["auto"] | None
 
 
@@ -59,6 +60,10 @@ class Engine:
                 "Workers kept dying on one task, most likely for lack of memory. "
                 "Give each more, or use fewer, and run the same command again to resume."
             ) from error
+        if isinstance(error, CancelledError):
+            raise DistldaError(
+                "The Dask scheduler went away. Run the same command again to resume."
+            ) from error
 
     def expect(self, core_seconds: float) -> None:
         """Say roughly how much work is coming, so that a large job gets its cluster."""
@@ -82,16 +87,15 @@ class Engine:
         """How many tasks can run at once."""
         return CPU_COUNT if self._client is None else max(1, sum(self._client.nthreads().values()))
 
-    @property
-    def memory(self) -> int:
-        """Bytes that the workers may use in all."""
+    def can_cache(self, size: int) -> bool:
+        """Whether this many bytes may stay on the workers between passes."""
         import psutil
 
-        machine = psutil.virtual_memory().total
-        if self._client is None:
-            return machine
-        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
-        return sum(worker["memory_limit"] or machine // CPU_COUNT for worker in workers)
+        memory = psutil.virtual_memory().total
+        if self._client is not None:
+            workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+            memory = sum(worker["memory_limit"] or memory // CPU_COUNT for worker in workers)
+        return size < CACHE_SHARE * memory
 
     def compute(self, *tasks: Delayed) -> Sequence[Any]:
         if self._client is not None:

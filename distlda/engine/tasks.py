@@ -39,6 +39,11 @@ def _identity(value: Any) -> Any:
     return value
 
 
+def add_arrays(*parts: Sequence[Any]) -> list[Any]:
+    """Adds lists of arrays, item by item."""
+    return [sum(items) for items in zip(*parts, strict=True)]
+
+
 def tree_reduce(combine: Callable[..., Any], parts: Sequence[Delayed]) -> Delayed:
     """Combine neighbours, in a fixed order. `combine` must not change its arguments."""
     while len(parts) > 1:

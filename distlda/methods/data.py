@@ -1,7 +1,6 @@
 """Training data as a method sees it."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,12 +43,6 @@ class TrainingSet:
 def check_trainable(images: int, tag_uses: int) -> None:
     if images < 2 or tag_uses == 0:
         raise DistldaError("Training needs at least two usable images with tags. Tag more of them.")
-
-
-def identities(names: Iterable[bytes], seed: int) -> np.ndarray:
-    salt = seed.to_bytes(8, "little")
-    digests = (hashlib.blake2b(name, digest_size=8, salt=salt).digest() for name in names)
-    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def tag_matrix(tag_lists: Sequence[Sequence[str]], vocabulary: Sequence[str]) -> csr_array:

@@ -14,10 +14,11 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
+from distlda.engine.identity import identities
 from distlda.engine.tasks import task
 from distlda.errors import UsageError
 from distlda.evaluation.metrics import measure
-from distlda.methods.data import Rows, TrainingSet, check_trainable, identities, tag_matrix
+from distlda.methods.data import Rows, TrainingSet, check_trainable, tag_matrix
 from distlda.methods.registry import Tagger, find_method
 from distlda.sources.tags import add_counts, choose_vocabulary, split_cells
 

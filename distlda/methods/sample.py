@@ -8,6 +8,7 @@ from dask.delayed import Delayed
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from distlda.engine.identity import in_sample
 from distlda.engine.tasks import task, tree_reduce
 from distlda.methods.data import Rows, join_rows
 
@@ -38,6 +39,10 @@ class HeldOut(NamedTuple):
     duplicate_distance: float
 
 
+def is_sampled(images: int) -> bool:
+    return images > SAMPLE_ROWS
+
+
 def draw_sample(partitions: Sequence[Delayed], images: int) -> Delayed:
     share = min(1.0, SAMPLE_ROWS / images)
     chosen = [task(_choose, rows, share=share) for rows in partitions]
@@ -45,7 +50,7 @@ def draw_sample(partitions: Sequence[Delayed], images: int) -> Delayed:
 
 
 def _choose(rows: Rows, share: float) -> Rows:
-    return rows.take(rows.identity / 2.0**64 <= share)
+    return rows.take(in_sample(rows.identity, share))
 
 
 def make_sample(rows: Rows) -> Sample:

@@ -10,10 +10,9 @@ import pyarrow as pa
 from distlda.engine.progress import progress
 from distlda.engine.tasks import task
 from distlda.evaluation.metrics import best_tags
-from distlda.methods.registry import Tagger
 from distlda.pipeline.requests import Annotate
 from distlda.pipeline.run import fingerprint, now, start_run
-from distlda.pipeline.scoring import prepare
+from distlda.pipeline.scoring import LoadedModel, prepare
 from distlda.sources.source import check_source
 from distlda.storage.files import PathLike
 from distlda.storage.index import Partition
@@ -40,25 +39,24 @@ def annotate(model: PathLike, source: PathLike, out: PathLike, **options: Any) -
     result = result_at(request.out)
     with start_run(request, result) as run:
         run.summary["output"] = request.out
-        scoring = prepare(run, folder, f"{request.out}.store", tagged_only=False)
+        loaded, partitions = prepare(run, folder, f"{request.out}.store", tagged_only=False)
         with run.stage("score"):
-            spans = [(p.part, p.start, p.rows) for p in scoring.partitions]
+            spans = [(p.part, p.start, p.rows) for p in partitions]
             parts, written = result.begin(fingerprint(record, spans))
-            named = {part_name(number): p for number, p in enumerate(scoring.partitions)}
+            named = {part_name(number): p for number, p in enumerate(partitions)}
             todo = [(name, p) for name, p in named.items() if name not in written]
             if len(todo) < len(named):
                 log.info("Resuming after %d of %d parts.", len(named) - len(todo), len(named))
-            shared = (scoring.tagger, scoring.vocabulary)
             about = json.dumps({"format": result.format, **record})
             tasks = (
-                task(_annotate, *shared, partition=p, to=f"{parts}/{name}", about=about, **rule)
+                task(_annotate, loaded, partition=p, to=f"{parts}/{name}", about=about, **rule)
                 for name, p in todo
             )
             with progress("Tagging", sum(p.rows for _, p in todo), "images") as advance:
                 for position, _ in run.engine.stream(tasks):
                     advance(todo[position][1].rows)
         with run.stage("publish"):
-            images = sum(p.rows for p in scoring.partitions)
+            images = sum(p.rows for p in partitions)
             record |= {"created": now(), "source": request.source, "images": images}
             result.publish(record, len(named))
     return run.summary
@@ -78,21 +76,19 @@ def choose_tags(
 
 
 def _annotate(
-    tagger: Tagger,
-    vocabulary: list[str],
+    model: LoadedModel,
     partition: Partition,
     to: str,
     about: str,
     top_k: int | None,
     threshold: float | None,
 ) -> None:
-    index, features = partition.read()
-    scores = tagger(features)
+    index, scores = model.score(partition)
     rows, ranks, columns = choose_tags(scores, top_k, threshold)
     values = [
         index["image"].take(rows),
         ranks,
-        pa.array(vocabulary).take(columns),
+        pa.array(model.tags).take(columns),
         scores[rows, columns],
     ]
     write_parquet(to, pa.table(values, schema=SCHEMA.with_metadata({"distlda": about})))

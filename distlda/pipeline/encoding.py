@@ -3,18 +3,36 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from distlda.descriptors.registry import load_encoder
+from distlda.descriptors.encoder import load_encoder
 from distlda.errors import UnreachableError
 from distlda.sources.decoder import BadImageError, decode_pixels
 from distlda.sources.fetch import READ_AHEAD, fetch
-from distlda.sources.listing import Entry, to_entries
+from distlda.sources.listing import MISSING, Entry, to_entries
 from distlda.storage.descriptor import SavedDescriptor
 from distlda.storage.segments import Failure, Receipt, write_batch
 
-CORE_SECONDS_PER_IMAGE = 0.04
 BATCH_IMAGES = 256
 SMALLEST_BATCH = 4
+MAX_FILE_BYTES = 1_000_000_000
+
+
+def refuse_unread(todo: pa.Table) -> tuple[pa.Table, list[Failure]]:
+    """The images worth reading, and the failures that the listing alone shows."""
+    refused = pc.or_(pc.equal(todo["version"], MISSING), pc.greater(todo["size"], MAX_FILE_BYTES))
+    too_large = f"past the limit of {MAX_FILE_BYTES:,} bytes"
+    # Permanent, since a file that appears or changes has another version and so another key.
+    failures = [
+        Failure(row["key"], too_large if row["size"] else "no such file", permanent=True)
+        for row in todo.select(["key", "size"]).filter(refused).to_pylist()
+    ]
+    return todo.filter(pc.invert(refused)), failures
+
+
+def core_seconds(descriptor: SavedDescriptor, todo: pa.Table) -> float:
+    """Roughly, to run a network on each image and to decode its bytes."""
+    return len(todo) * (0.04 if descriptor.graph else 0.002) + todo["size"].to_numpy().sum() / 50e6
 
 
 def plan_batches(todo: pa.Table, slots: int) -> Iterator[tuple[list[Entry], list[bytes]]]:

@@ -11,10 +11,9 @@ from distlda.engine.progress import progress
 from distlda.engine.tasks import constant, task
 from distlda.evaluation import metrics
 from distlda.methods.data import tag_matrix
-from distlda.methods.registry import Tagger
 from distlda.pipeline.requests import Evaluate
 from distlda.pipeline.run import start_run
-from distlda.pipeline.scoring import prepare
+from distlda.pipeline.scoring import LoadedModel, prepare
 from distlda.sources.source import check_source
 from distlda.sources.tags import add_counts, tag_key
 from distlda.storage.files import PathLike
@@ -34,11 +33,12 @@ def evaluate(model: PathLike, source: PathLike, **options: Any) -> dict[str, Any
     threshold = folder.model["calibration"]["threshold"]
     check_source(request.source)
     with start_run(request, None) as run:
-        scoring = prepare(run, folder, None, tagged_only=not request.untagged_as_negative)
-        shared, partitions = (scoring.tagger, scoring.vocabulary), scoring.partitions
+        loaded, partitions = prepare(
+            run, folder, None, tagged_only=not request.untagged_as_negative
+        )
         with run.stage("score"), progress("Scoring", 2 * len(partitions), "partitions") as advance:
             tallies = []
-            tasks = (task(_tally, *shared, partition=p, threshold=threshold) for p in partitions)
+            tasks = (task(_tally, loaded, partition=p, threshold=threshold) for p in partitions)
             for _, found in run.engine.stream(tasks):
                 tallies.append(found)
                 advance(1)
@@ -47,7 +47,7 @@ def evaluate(model: PathLike, source: PathLike, **options: Any) -> dict[str, Any
 
             (known,) = run.engine.persist(constant(total))
             outranking = np.zeros(len(total.true_scores), np.int64)
-            tasks = (task(_count_outranking, *shared, known, partition=p) for p in partitions)
+            tasks = (task(_count_outranking, loaded, known, partition=p) for p in partitions)
             for _, counts in run.engine.stream(tasks):
                 outranking += counts
                 advance(1)
@@ -62,24 +62,22 @@ def evaluate(model: PathLike, source: PathLike, **options: Any) -> dict[str, Any
 
 
 def _score(
-    tagger: Tagger, vocabulary: list[str], partition: Partition
+    model: LoadedModel, partition: Partition
 ) -> tuple[np.ndarray, csr_array, list[list[str]]]:
-    index, features = partition.read()
+    index, scores = model.score(partition)
     tag_lists = index["tags"].to_pylist()
-    return tagger(features), tag_matrix(tag_lists, vocabulary), tag_lists
+    return scores, tag_matrix(tag_lists, model.tags), tag_lists
 
 
 def _tally(
-    tagger: Tagger, vocabulary: list[str], partition: Partition, threshold: float
+    model: LoadedModel, partition: Partition, threshold: float
 ) -> tuple[metrics.Tally, Counter[str]]:
-    scores, truth, tag_lists = _score(tagger, vocabulary, partition)
-    known = set(map(tag_key, vocabulary))
+    scores, truth, tag_lists = _score(model, partition)
+    known = set(map(tag_key, model.tags))
     unknown = add_counts(*(set(map(tag_key, tags)) - known for tags in tag_lists))
     return metrics.tally(scores, truth, threshold), unknown
 
 
-def _count_outranking(
-    tagger: Tagger, vocabulary: list[str], total: metrics.Tally, partition: Partition
-) -> np.ndarray:
-    scores, truth, _ = _score(tagger, vocabulary, partition)
+def _count_outranking(model: LoadedModel, total: metrics.Tally, partition: Partition) -> np.ndarray:
+    scores, truth, _ = _score(model, partition)
     return metrics.count_outranking(scores, truth, total)

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from distlda.storage.descriptor import SavedDescriptor
 from distlda.storage.folder import read_head
 from distlda.storage.index import Index, is_tagged
 from distlda.storage.store import FeatureStore
+from distlda.validation import Validated
 
 log = logging.getLogger(__name__)
 
@@ -37,19 +38,29 @@ class Named:
 
     name: str | None
     weights: str | None
+    settings: dict[str, Any]
+
+    def settings_for(self, identity: dict[str, Any]) -> Validated:
+        """Those that were given, over those that a store was made with."""
+        return registry.parse_settings(
+            identity["name"], identity.get("settings", {}) | self.settings
+        )
 
     def check(self, store: FeatureStore) -> None:
         assert store.descriptor is not None
         identity = store.descriptor.identity
         if self.name not in (None, identity["name"]):
             raise store.other_descriptor(str(self.name))
-        if self.weights and registry.identify(identity["name"], self.weights) != identity:
-            raise store.other_descriptor(f"the weights in {self.weights}")
+        settings = self.settings_for(identity)
+        if self.weights or self.settings:
+            wanted = registry.find_descriptor(identity["name"]).identify(self.weights, settings)
+            if wanted != identity:
+                raise store.other_descriptor(SavedDescriptor("", wanted, None).label)
 
     def save(self, folder: str) -> SavedDescriptor:
-        return SavedDescriptor.save(
-            folder, *registry.build(self.name or registry.DEFAULT, self.weights)
-        )
+        name = self.name or registry.DEFAULT
+        descriptor, settings = registry.find_descriptor(name), self.settings_for({"name": name})
+        return SavedDescriptor.save(folder, *descriptor.build(self.weights, settings))
 
 
 @dataclass(frozen=True)

@@ -22,5 +22,10 @@ def ingest(source: PathLike, store: PathLike, **options: Any) -> dict[str, Any]:
         )
     with start_run(request, FeatureStore(request.store)) as run:
         run.summary["output"] = request.store
-        gather(run, Named(request.descriptor, request.weights), request.store, tagged_only=False)
+        gather(
+            run,
+            Named(request.descriptor, request.weights, request.settings),
+            request.store,
+            tagged_only=False,
+        )
     return run.summary

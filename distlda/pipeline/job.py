@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from distlda.errors import DistldaError, TooManyFailuresError, UsageError
-from distlda.methods.registry import find_method
 from distlda.pipeline import requests
 from distlda.pipeline.annotate import annotate
 from distlda.pipeline.evaluate import evaluate
 from distlda.pipeline.ingest import ingest
-from distlda.pipeline.train import train
+from distlda.pipeline.train import split_settings, train
 from distlda.storage import files
 from distlda.validation import unknown
 
@@ -50,7 +49,7 @@ def read_job(url: str, overrides: dict[str, Any]) -> list[tuple[Step, dict[str, 
         raise UsageError(f"{url} is not TOML in UTF-8: {error}.") from None
     tables = job.pop("step", None)
     for key in job.keys() - requests.Options.model_fields.keys():
-        raise unknown("key", key, {"step": None, **requests.Options.model_fields}, url)
+        raise unknown("key", key, ["step", *requests.Options.model_fields], url)
     if not tables or not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
         raise UsageError(f"{url} has no steps. Start each with the line [[step]].")
     return [
@@ -70,7 +69,7 @@ def _read_step(values: dict[str, Any], folder: str, where: str) -> tuple[Step, d
     if "command" not in values:
         known = {key: None for kind, _ in _STEPS.values() for key in kind.model_fields}
         for key in values.keys() - known.keys():
-            raise unknown("key", key, {"command": None, **known}, where)
+            raise unknown("key", key, ["command", *known], where)
         raise UsageError(f"{where} has no command. Choose from {', '.join(_STEPS)}.")
     command = str(values.pop("command"))
     if command not in _STEPS:
@@ -81,5 +80,5 @@ def _read_step(values: dict[str, Any], folder: str, where: str) -> tuple[Step, d
             values[key] = files.resolve(folder, values[key])
     request = kind.parse(values, where)
     if isinstance(request, requests.Train):
-        find_method(request.method)[1].Settings.parse(request.settings, f"the settings of {where}")
+        split_settings(request, f"the settings of {where}")
     return step, values

@@ -38,7 +38,8 @@ class Options(Validated):
     retry_failed: bool = False
     tags_column: str = "tags"
     partition_rows: int | None = Field(None, ge=1)
-    lease_timeout: float = Field(30.0, gt=0)
+    # A run takes two leases, and a dead one must not block the next for more than a minute.
+    lease_timeout: float = Field(20.0, gt=0)
     decode_timeout: float = Field(60.0, gt=0)
 
     @model_validator(mode="after")
@@ -57,6 +58,7 @@ class Ingest(Request):
     store: Url
     descriptor: str | None = None
     weights: Url | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
 
 
 class Train(Request):

@@ -4,17 +4,15 @@ import logging
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from distlda.engine.progress import progress
 from distlda.engine.tasks import task
 from distlda.errors import TooManyFailuresError
-from distlda.pipeline.encoding import CORE_SECONDS_PER_IMAGE, encode_batch, plan_batches
+from distlda.pipeline.encoding import core_seconds, encode_batch, plan_batches, refuse_unread
 from distlda.pipeline.run import Run
-from distlda.sources.listing import MISSING
 from distlda.storage.catalogue import Catalogue, is_found
 from distlda.storage.compaction import Merge
-from distlda.storage.segments import Failure, Receipt
+from distlda.storage.segments import Receipt
 from distlda.storage.store import FeatureStore
 
 log = logging.getLogger(__name__)
@@ -29,13 +27,9 @@ def sync(run: Run, store: FeatureStore, listing: pa.Table, wanted: pa.Table) -> 
         stored = is_found(catalogue.places(wanted["key"]))
         known_bad = is_found(catalogue.failures(wanted["key"])) & (not run.request.retry_failed)
         tried = wanted.filter(~stored & ~known_bad)
-        missing = pc.equal(tried["version"], MISSING)
-        # Permanent, since a file that appears will have another version and so another key.
-        absent = [
-            Failure(key, "no such file", True) for key in tried["key"].filter(missing).to_pylist()
-        ]
-        catalogue.add(Receipt("", [], absent))
-        computed = _encode(run, store, catalogue, tried.filter(pc.invert(missing)))
+        todo, refused = refuse_unread(tried)
+        catalogue.add(Receipt("", [], refused))
+        computed = _encode(run, store, catalogue, todo)
 
     failed = wanted.filter(~is_found(catalogue.places(wanted["key"])))
     failures = pa.table(
@@ -65,7 +59,8 @@ def sync(run: Run, store: FeatureStore, listing: pa.Table, wanted: pa.Table) -> 
 def _encode(run: Run, store: FeatureStore, catalogue: Catalogue, todo: pa.Table) -> int:
     if len(todo) == 0:
         return 0
-    run.engine.expect(len(todo) * CORE_SECONDS_PER_IMAGE)
+    assert store.descriptor is not None
+    run.engine.expect(core_seconds(store.descriptor, todo))
     for url in {todo["url"][0].as_py(), todo["url"][-1].as_py()}:
         run.engine.check_visible(url, url)
     constants = {"descriptor": store.descriptor, "decode_timeout": run.request.decode_timeout}

@@ -6,18 +6,23 @@ from typing import Any
 from dask.delayed import Delayed
 
 from distlda import __version__
-from distlda.engine.checkpoints import Checkpoints, save_parts
+from distlda.descriptors import registry
+from distlda.engine.checkpoints import Checkpoints, Parts, save_parts
+from distlda.engine.identity import identities
 from distlda.engine.tasks import constant, task, tree_reduce
-from distlda.methods.data import Rows, TrainingSet, check_trainable, identities, tag_matrix
-from distlda.methods.registry import find_method
+from distlda.methods.data import Rows, TrainingSet, check_trainable, tag_matrix
+from distlda.methods.registry import MethodSettings, find_method
+from distlda.pipeline.derived import derive
 from distlda.pipeline.features import Features, Named, gather
 from distlda.pipeline.requests import Train
 from distlda.pipeline.run import Run, fingerprint, now, start_run
 from distlda.sources.source import check_source
 from distlda.sources.tags import add_counts, choose_vocabulary, tag_key
 from distlda.storage import files
-from distlda.storage.index import PART_ROWS, Partition
+from distlda.storage.arrays import Dimensions
+from distlda.storage.index import PART_ROWS, Index, Partition
 from distlda.storage.model import ModelFolder
+from distlda.validation import unknown
 
 CORE_SECONDS_PER_IMAGE = 5e-4
 
@@ -28,66 +33,100 @@ def train(source: files.PathLike, model: files.PathLike, **options: Any) -> dict
     `options` are the command's own, spelt with underscores. `--set` is the dict `settings`.
     """
     request = Train.parse({"source": source, "model": model, **options}, "train")
-    name, method = find_method(request.method)
-    settings = method.Settings.parse(request.settings, f"the settings of {name}")
+    settings, wanted = split_settings(request, "--set")
     check_source(request.source)
     folder = ModelFolder(request.model)
     with start_run(request, folder) as run:
-        tagged_only = not request.untagged_as_negative
-        wanted = Named(request.descriptor, request.weights)
-        features = gather(run, wanted, f"{request.model}.store", tagged_only)
-        with run.stage("train"):
-            run.engine.expect(features.index.count(tagged_only) * CORE_SECONDS_PER_IMAGE)
-            data, vocabulary = _training_set(run, features, tagged_only, settings.seed)
-            same_job = fingerprint(
-                features.index.parts,
-                features.descriptor.identity,
-                name,
-                dict(settings),
-                tagged_only,
-            )
-            saved = Checkpoints(run.engine, folder.checkpoint_folder(same_job), method.DIMENSIONS)
-            fitted = method.fit(run.engine, data, settings, saved)
-            model_id = files.new_name()
-            urls = {part: folder.part_url(model_id, part) for part in fitted.parts}
-            run.engine.compute(*save_parts(fitted.parts, urls, method.DIMENSIONS))
-        record = {
-            "id": model_id,
-            "created": now(),
-            "distlda": __version__,
-            "method": name,
-            "descriptor": features.descriptor.copy_to(folder.url).to_json(),
-            "images": data.images,
-            "settings": fitted.settings,
-            "calibration": fitted.calibration._asdict(),
-            "training": fitted.report,
-            "parts": list(fitted.parts),
-            "tags": vocabulary,
-        }
+        features = gather(run, wanted, f"{request.model}.store", not request.untagged_as_negative)
+        record = _fit(run, request, folder, features, settings, wanted)
         folder.publish(record)
-        run.summary.update(output=folder.url, model=model_id, method=name, tags=len(vocabulary))
-        run.summary.update(settings=fitted.settings, **fitted.report)
+        run.summary.update(output=folder.url, model=record["id"], method=record["method"])
+        run.summary.update(
+            tags=len(record["tags"]), settings=record["settings"], **record["training"]
+        )
     return run.summary
 
 
-def _training_set(
-    run: Run, features: Features, tagged_only: bool, seed: int
-) -> tuple[TrainingSet, list[str]]:
-    index = features.index
-    counting = [task(_count_tags, partition=p) for p in index.partitions(PART_ROWS, tagged_only)]
-    (counts,) = run.engine.compute(tree_reduce(add_counts, counting))
-    check_trainable(index.count(tagged_only), counts.total())
-    vocabulary = choose_vocabulary(counts)
+def split_settings(request: Train, where: str) -> tuple[MethodSettings, Named]:
+    """The method's settings, and the descriptor with its own."""
+    kind = find_method(request.method)[1].Settings
+    known = [*kind.keys_taken(), *registry.SETTING_KEYS]
+    for key in request.settings.keys() - set(known):
+        raise unknown("key", key, known, where)
+    own = {k: v for k, v in request.settings.items() if k not in registry.SETTING_KEYS}
+    others = {k: v for k, v in request.settings.items() if k in registry.SETTING_KEYS}
+    if request.descriptor:
+        registry.parse_settings(request.descriptor, others)
+    return kind.parse(own, where), Named(request.descriptor, request.weights, others)
+
+
+def _fit(
+    run: Run,
+    request: Train,
+    folder: ModelFolder,
+    features: Features,
+    settings: MethodSettings,
+    wanted: Named,
+) -> dict[str, Any]:
+    """Writes the model's arrays, and returns the record that would publish them."""
+    name, method = find_method(request.method)
+    index, identity = features.index, features.descriptor.identity
+    tagged_only, descriptor_settings = (
+        not request.untagged_as_negative,
+        wanted.settings_for(identity),
+    )
+    same_job = (index.parts, identity, dict(descriptor_settings), name, dict(settings), tagged_only)
+    training, model_id = folder.checkpoint_folder(fingerprint(*same_job)), files.new_name()
+    run.engine.expect(index.count(tagged_only) * CORE_SECONDS_PER_IMAGE)
+    vocabulary, tag_uses = _vocabulary(run, index, tagged_only)
+
+    def save(parts: Parts, dimensions: Dimensions) -> list[str]:
+        urls = {part: folder.part_url(model_id, part) for part in parts}
+        run.engine.compute(*save_parts(parts, urls, dimensions))
+        return list(parts)
+
+    width, part_names, report = identity["shape"][0], [], {}
+    if second_stage := registry.find_fitted(identity["name"]):
+        derived = derive(
+            run, second_stage, descriptor_settings, features, training, tagged_only, settings.seed
+        )
+        index, width = derived.index, derived.width
+        part_names = save({"descriptor": derived.arrays}, second_stage.DIMENSIONS)
+        report = {"descriptor": descriptor_settings.model_dump(by_alias=True) | derived.report}
+
     # One task for all to share, or the graph would hold a copy of the vocabulary for each.
     shared = constant(vocabulary)
 
     def partitions(most_rows: int) -> list[Delayed]:
         chosen = run.partitions(index, most_rows, tagged_only)
-        return [task(_read_rows, shared, partition=p, seed=seed) for p in chosen]
+        return [task(_read_rows, shared, partition=p, seed=settings.seed) for p in chosen]
 
-    width = features.descriptor.identity["width"]
-    data = TrainingSet(partitions, index.count(tagged_only), width, len(vocabulary), counts.total())
-    return data, vocabulary
+    with run.stage("train"):
+        data = TrainingSet(partitions, index.count(tagged_only), width, len(vocabulary), tag_uses)
+        saved = Checkpoints(run.engine, f"{training}/method", method.DIMENSIONS)
+        fitted = method.fit(run.engine, data, settings, saved)
+        part_names += save(fitted.parts, method.DIMENSIONS)
+    return {
+        "id": model_id,
+        "created": now(),
+        "distlda": __version__,
+        "method": name,
+        "descriptor": features.descriptor.copy_to(folder.url).to_json(),
+        "images": data.images,
+        "settings": fitted.settings,
+        "calibration": fitted.calibration._asdict(),
+        "training": fitted.report | report,
+        "parts": part_names,
+        "tags": vocabulary,
+    }
+
+
+def _vocabulary(run: Run, index: Index, tagged_only: bool) -> tuple[list[str], int]:
+    """The tags, and how often they are used in all."""
+    counting = [task(_count_tags, partition=p) for p in index.partitions(PART_ROWS, tagged_only)]
+    (counts,) = run.engine.compute(tree_reduce(add_counts, counting))
+    check_trainable(index.count(tagged_only), counts.total())
+    return choose_vocabulary(counts), counts.total()
 
 
 def _count_tags(partition: Partition) -> Counter[str]:

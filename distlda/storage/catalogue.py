@@ -68,7 +68,9 @@ class Catalogue:
 
     def plan_merges(self) -> list[Merge]:
         keys = pa.concat_tables(rows.select(["key"]) for rows in self._rows.values())["key"]
-        return plan_merges(self.places(pc.unique(keys)), self._sizes)
+        assert self._store.descriptor is not None
+        target_rows = index.rows_at_once(self._store.descriptor.row_bytes)
+        return plan_merges(self.places(pc.unique(keys)), self._sizes, target_rows)
 
     def merged(self, merge: Merge, segment: str) -> None:
         self._place(merge.places["key"], segment)

@@ -7,8 +7,6 @@ import pyarrow.compute as pc
 
 from distlda.storage.segments import read_features, write_segment
 
-TARGET_ROWS = 16_384
-SMALL_ROWS = TARGET_ROWS // 4
 SMALL_SEGMENTS_ALLOWED = 16
 
 
@@ -19,12 +17,12 @@ class Merge(NamedTuple):
         return write_segment(store, read_features(store, self.places))
 
 
-def plan_merges(live: pa.Table, sizes: dict[str, int]) -> list[Merge]:
+def plan_merges(live: pa.Table, sizes: dict[str, int], target_rows: int) -> list[Merge]:
     """`live` has the key, segment and row of each feature in use, once."""
     counts = pc.value_counts(live["segment"])
     in_use = dict(zip(*(field.to_pylist() for field in counts.flatten()), strict=True))
     wasteful = {name for name, rows in in_use.items() if rows < sizes[name] / 2}
-    small = {name for name, rows in in_use.items() if rows < SMALL_ROWS}
+    small = {name for name, rows in in_use.items() if rows < target_rows / 4}
     if not wasteful and len(small) <= SMALL_SEGMENTS_ALLOWED:
         return []
     chosen = pa.array([name for name in in_use if name in wasteful or name in small])
@@ -32,5 +30,5 @@ def plan_merges(live: pa.Table, sizes: dict[str, int]) -> list[Merge]:
     moving = live.append_column("rank", rank).drop_null()
     order = pc.sort_indices(moving, [("rank", "ascending"), ("row", "ascending")])
     moving = moving.drop_columns("rank").combine_chunks()
-    starts = range(0, len(moving), TARGET_ROWS)
-    return [Merge(moving.take(order[start : start + TARGET_ROWS])) for start in starts]
+    starts = range(0, len(moving), target_rows)
+    return [Merge(moving.take(order[start : start + target_rows])) for start in starts]

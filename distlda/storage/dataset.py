@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from distlda.storage import files
-from distlda.storage.index import PART_ROWS, Partition
+from distlda.storage.index import Partition, rows_at_once
+from distlda.storage.segments import DIMENSIONS
 from distlda.storage.store import FeatureStore
 
 
@@ -17,18 +18,20 @@ def open_store(store: files.PathLike) -> xr.Dataset:
     coordinate, which holds the names, is read at once.
     """
     opened = FeatureStore(files.to_url(store)).open()
-    partitions = opened.index().partitions(PART_ROWS)
+    index = opened.index()
     assert opened.descriptor is not None
+    partitions = index.partitions(rows_at_once(opened.descriptor.row_bytes))
     identity = opened.descriptor.identity
+    shape = identity["shape"]
     features = [
-        da.from_delayed(dask.delayed(_features)(p), (p.rows, identity["width"]), np.float32)
+        da.from_delayed(dask.delayed(_features)(p), (p.rows, *shape), identity["dtype"])
         for p in partitions
     ]
     tags = [da.from_delayed(dask.delayed(_tags)(p), (p.rows,), object) for p in partitions]
     names = files.concurrently(lambda p: p.read_index()["image"].to_numpy(), partitions)
     return xr.Dataset(
         {
-            "features": (("image", "feature"), da.concatenate(features)),
+            "features": (DIMENSIONS[1 + len(shape)], da.concatenate(features)),
             "tags": ("image", da.concatenate(tags)),
         },
         coords={"image": np.concatenate(names)},

@@ -1,8 +1,11 @@
 """The descriptor as a store or a model keeps it, so that workers need no model hub."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from distlda.errors import DamageError
 from distlda.storage import files
@@ -28,9 +31,15 @@ class SavedDescriptor:
         return f"{self.folder}/encoder/{self.graph}.onnx"
 
     @property
+    def row_bytes(self) -> int:
+        return math.prod(self.identity["shape"]) * np.dtype(self.identity["dtype"]).itemsize
+
+    @property
     def label(self) -> str:
-        weights = self.identity.get("weights")
-        return self.identity["name"] + (f" (weights {weights[:8]})" if weights else "")
+        details = [f"{key} {value}" for key, value in self.identity.get("settings", {}).items()]
+        if "weights" in self.identity:
+            details.append(f"weights {self.identity['weights'][:8]}")
+        return self.identity["name"] + (f" ({', '.join(details)})" if details else "")
 
     def read_graph(self) -> bytes | None:
         if self.graph is None:

@@ -1,7 +1,7 @@
 """The index: which images a source holds, their tags, and where their features lie."""
 
 import hashlib
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from distlda.storage.segments import KEY, read_features
 from distlda.storage.tables import read_parquet, write_parquet
 
 PART_ROWS = 16_384
+BYTES_AT_ONCE = 64 * 2**20
+TRANSFORMED_ROWS = 256
 SCHEMA = pa.schema(
     [
         ("image", pa.string()),  # as the source spells it
@@ -24,6 +26,10 @@ SCHEMA = pa.schema(
         ("row", pa.int32()),
     ]
 )
+
+
+def rows_at_once(row_bytes: int) -> int:
+    return max(1, min(PART_ROWS, BYTES_AT_ONCE // row_bytes))
 
 
 def is_tagged(table: pa.Table) -> np.ndarray:
@@ -46,9 +52,15 @@ class Partition:
             table = table.filter(is_tagged(table))
         return table.slice(self.start, self.rows)
 
-    def read(self) -> tuple[pa.Table, np.ndarray]:
+    def read(
+        self, transform: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> tuple[pa.Table, np.ndarray]:
+        """Rows that need a `transform` are pixels, so they are read a few at a time."""
         table = self.read_index()
-        return table, read_features(self.store, table)
+        if transform is None:
+            return table, read_features(self.store, table)
+        pieces = (table.slice(i, TRANSFORMED_ROWS) for i in range(0, len(table), TRANSFORMED_ROWS))
+        return table, np.concatenate([transform(read_features(self.store, p)) for p in pieces])
 
 
 @dataclass(frozen=True)
@@ -88,6 +100,10 @@ def write_part(store: str, part: pa.Table, existing: Container[str] = ()) -> str
     return name
 
 
+def describe_part(name: str, part: pa.Table) -> dict[str, Any]:
+    return {"name": name, "rows": len(part), "tagged": int(is_tagged(part).sum())}
+
+
 def write_index(store: str, table: pa.Table, existing: Container[str]) -> Index:
     # Arrow's `take` would join the chunks again for each part.
     table = table.combine_chunks()
@@ -97,8 +113,7 @@ def write_index(store: str, table: pa.Table, existing: Container[str]) -> Index:
 
     def write(start: int) -> dict[str, Any]:
         part = table.take(np.sort(order[start : start + PART_ROWS]))
-        name = write_part(store, part, existing)
-        return {"name": name, "rows": len(part), "tagged": int(is_tagged(part).sum())}
+        return describe_part(write_part(store, part, existing), part)
 
     return Index(store, files.concurrently(write, range(0, len(table), PART_ROWS)))
 

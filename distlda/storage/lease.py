@@ -110,4 +110,9 @@ def _process_table() -> str:
 
 
 def _has_exited(rival: dict[str, Any]) -> bool:
-    return rival["process_table"] == _process_table() and not psutil.pid_exists(rival["pid"])
+    if rival["process_table"] != _process_table():
+        return False
+    try:
+        return psutil.Process(rival["pid"]).status() == psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)

@@ -12,7 +12,8 @@ from distlda.storage import files
 from distlda.storage.arrays import read_array, write_group
 
 KEY = pa.binary(16)
-DIMENSIONS = {"features": ("image", "feature")}
+# By the number of dimensions: vectors, or the pixels of a descriptor that is fitted later.
+DIMENSIONS = {2: ("image", "feature"), 4: ("image", "y", "x", "colour")}
 
 
 class Failure(NamedTuple):
@@ -37,7 +38,9 @@ def make_keys(texts: Iterable[str]) -> pa.Array:
 def write_segment(store: str, features: np.ndarray) -> str:
     # A new name each time: Dask may run a task twice, and the two must not mix their chunks.
     name = files.new_name()
-    write_group(f"{store}/segments/{name}", {"features": features}, DIMENSIONS)
+    write_group(
+        f"{store}/segments/{name}", {"features": features}, {"features": DIMENSIONS[features.ndim]}
+    )
     return name
 
 

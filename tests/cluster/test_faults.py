@@ -228,3 +228,28 @@ def test_the_local_cluster_keeps_to_loopback_and_stops_on_a_signal(job, fault, t
     assert "Traceback" not in error
     wait_until(lambda: not survivors(running))
     assert not list(tmp_path.glob("*/lease/*"))
+
+
+def test_lgutv_resumes_after_a_kill(collection, fault, tmp_path):
+    sizes = (
+        "--set",
+        "height=32",
+        "--set",
+        "width=48",
+        "--set",
+        "groups=3",
+        "--descriptor",
+        "lgutv",
+    )
+    bases = r"descriptor/.*/bases/zarr\.json"
+    whole, _ = command("train", collection / "train.csv", tmp_path / "whole", *sizes, "--json")
+    arguments = ("train", collection / "train.csv", tmp_path / "resumed", *sizes)
+    command(*arguments, env=fault(f"kill-client:5:{bases}"), status=-signal.SIGKILL)
+    assert "Resuming LGUTV" in command(*arguments, env=fault())[1]
+    assert writes(tmp_path, bases) == sum(map(len, whole["descriptor"]["explained"]))
+    assert writes(tmp_path, r"descriptor/.*/graph/zarr\.json") == 1
+    for name in ("whole", "resumed"):
+        distlda.annotate(
+            tmp_path / name, collection / "test.csv", tmp_path / f"{name}.csv", top_k=9
+        )
+    assert_same_tags(read_result(tmp_path / "resumed.csv"), read_result(tmp_path / "whole.csv"))

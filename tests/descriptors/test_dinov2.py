@@ -8,7 +8,7 @@ import safetensors.numpy
 from PIL import Image
 from scipy.special import erf, softmax
 
-from distlda.descriptors import registry
+from distlda.descriptors.encoder import load_encoder
 from distlda.descriptors.pretrained import dinov2
 from distlda.descriptors.pretrained.vit import build_graph
 from distlda.descriptors.pretrained.weights import read_weights
@@ -52,7 +52,7 @@ def forward(tensors, pixels):
 @pytest.mark.parametrize(("quantise", "tolerance"), [(False, 1e-5), (True, 1e-2)])
 def test_the_graph_agrees_with_numpy(weights, collection, tmp_path, quantise, tolerance):
     graph = build_graph(dinov2.read_transformer(read_weights("", str(weights))), quantise)
-    encode = registry.load_encoder(SavedDescriptor.save(str(tmp_path), {}, graph))
+    encode = load_encoder(SavedDescriptor.save(str(tmp_path), {}, graph))
     tensors = safetensors.numpy.load_file(weights / "model.safetensors")
     for path in sorted((collection / "images").iterdir())[:5]:
         pixels = np.asarray(Image.open(path).resize((56, 56)))

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import scipy.special
 import scipy.optimize
+import scipy.special
 
 from distlda.methods.csgm_lda import kernels
 from distlda.methods.csgm_lda.monte_carlo import draw_thetas, monte_carlo_log_odds

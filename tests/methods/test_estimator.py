@@ -18,6 +18,7 @@ from distlda.methods import sample
 from distlda.methods.csgm_lda import training
 from distlda.methods.csgm_lda.parameters import project
 from distlda.methods.csgm_lda.settings import Settings
+from distlda.methods.csgm_lda.steps import CsGmSteps
 from tests.support.generated import as_rows, planted
 
 X, Y, TOPIC = planted(1200, spread=1.0)
@@ -45,6 +46,16 @@ def test_defaults_come_near_logistic_regression_and_are_calibrated():
     assert scores.mean() == pytest.approx(Y[TEST].mean(), abs=0.02)
 
 
+def test_a_set_much_larger_than_the_sample_is_still_calibrated(monkeypatch):
+    features, tags, _ = planted(22_000, topics=1, tags=20, width=200)
+    features += np.random.default_rng(0).normal(0, 5, features.shape).astype(np.float32)
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 400)
+    scores = CsGMLDA(1).fit(features[:20_000], tags[:20_000]).predict_proba(features[20_000:])
+    for low, high in ((0.1, 0.3), (0.7, 0.9)):
+        band = (low < scores) & (scores < high)
+        assert tags[20_000:][band].mean() == pytest.approx(scores[band].mean(), abs=0.06)
+
+
 def test_k_follows_from_the_data():
     """The tags are those of 16 clusters, which no one direction tells apart."""
     rng = np.random.default_rng(0)
@@ -55,20 +66,25 @@ def test_k_follows_from_the_data():
     assert model.score(features[800:], rng_tags[cluster[800:]]) > 0.95
 
 
-@pytest.mark.parametrize(
-    "loose", [{}, {"alpha_cap": 5.0, "variance_floor": 0.01, "variance_prior": 0, "mean_prior": 0}]
-)
-def test_more_iterations_never_ruin_the_model(loose):
-    features, tags, _ = planted(1200, topics=8, width=12, spread=1.5)
+def score(topics, **settings):
+    return CsGMLDA(topics, **settings).fit(X[TRAIN], Y[TRAIN]).score(X[TEST], Y[TEST])
 
-    def score(**settings):
-        model = CsGMLDA(30, **settings, **loose).fit(features[TRAIN], tags[TRAIN])
-        return model.score(features[TEST], tags[TEST])
 
-    start = score(iterations=0)
-    assert score(iterations=30) > start - 0.02
-    if loose:
-        assert score(iterations=30, keep="last") < start - 0.02
+@pytest.mark.parametrize("topics", [4, 25])
+def test_more_iterations_never_ruin_the_default_model(topics):
+    assert score(topics, iterations=30) > score(topics, iterations=0) - 0.01
+
+
+def test_iterations_that_do_harm_are_not_kept(monkeypatch):
+    start, expect = score(4, iterations=0), CsGmSteps.expect
+
+    def harmful(self, model, rows):
+        is_seed = len(model.mean) == 0
+        return expect(self, model, rows if is_seed else rows._replace(tags=rows.tags[::-1]))
+
+    monkeypatch.setattr(CsGmSteps, "expect", harmful)
+    assert score(4, iterations=3, keep="last") < start - 0.1
+    assert score(4, iterations=3) == pytest.approx(start)
 
 
 def test_the_papers_model_is_a_choice_of_settings():

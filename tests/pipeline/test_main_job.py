@@ -220,6 +220,17 @@ def test_bad_images_are_listed_and_set_the_exit_status(model, photos, tmp_path):
         )
 
 
+def test_a_huge_or_missing_file_is_refused_unread(weights, photos, tmp_path):
+    with open(photos / "huge.tif", "wb") as stream:
+        stream.truncate(2 * 10**9)
+    (photos / "m.csv").write_text("image\ntest-000.png\nhuge.tif\ngone.jpg\n")
+    distlda.ingest(photos / "m.csv", tmp_path / "store", weights=weights, max_failures=1)
+    assert (tmp_path / "store/failures.csv").read_text().splitlines()[1:] == [
+        '"huge.tif","past the limit of 1,000,000,000 bytes"',
+        '"gone.jpg","no such file"',
+    ]
+
+
 def test_a_shared_store_serves_each_source_its_own_rows(collection, model, tmp_path):
     store = shutil.copytree(f"{model}.store", tmp_path / "store")
     tagged = distlda.annotate(model, collection / "images", tmp_path / "all.csv", store=store)

@@ -18,13 +18,17 @@ def listed(path, column="tags"):
     "text",
     [
         "image,tags\nin/a.jpg,blue sky;café\nin/b.jpg,NA\nin/c.jpg,\n",
-        "\ufeffImage , TAGS\r\nin\\a.jpg , blue\u00a0sky ; cafe\u0301;\r\n\r\n,\r\nin\\b.jpg,NA\r\nin\\c.jpg",
+        "\ufeffImage , TAGS\r\nin\\a.jpg , blue\u00a0sky ; cafe\u0301;\r\n"
+        "\r\n,\r\nin\\b.jpg,NA\r\nin\\c.jpg",
         "image,tags\rin/a.jpg,blue sky|café\rin/b.jpg,NA\rin/c.jpg,\r",
         'sep=;\nimage;tags;;\nin/a.jpg;"blue sky;café";;\nin/b.jpg;NA;;\nin/c.jpg;;;\n',
         "image;tags\nin/a.jpg;blue sky, café\nin/b.jpg;NA\nin/c.jpg;\n",
-        "Our photos, 2026\n\nid\ttags\timage\n1\tblue sky;café\t./in/a.jpg\n2\tNA\tin/b.jpg\n3\t\tin/c.jpg\n",
-        '"image","tags"\n"in/a.jpg","blue sky\ncafé"\n"in/b.jpg","NA"\n"image","tags"\n"in/c.jpg",""\n',
-        "image,tags\nin/a.jpg,blue sky\nin/b.jpg,NA\nin/../in/a.jpg,café\nin/a.jpg,café\nin/c.jpg,\n",
+        "Our photos, 2026\n\nid\ttags\timage\n"
+        "1\tblue sky;café\t./in/a.jpg\n2\tNA\tin/b.jpg\n3\t\tin/c.jpg\n",
+        '"image","tags"\n"in/a.jpg","blue sky\ncafé"\n'
+        '"in/b.jpg","NA"\n"image","tags"\n"in/c.jpg",""\n',
+        "image,tags\nin/a.jpg,blue sky\nin/b.jpg,NA\n"
+        "in/../in/a.jpg,café\nin/a.jpg,café\nin/c.jpg,\n",
     ],
 )
 def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):

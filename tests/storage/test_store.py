@@ -22,9 +22,7 @@ def test_any_history_of_changes_ends_as_a_fresh_ingest(
     collection, weights, photos, tmp_path, monkeypatch, seed
 ):
     monkeypatch.setattr(compaction, "SMALL_SEGMENTS_ALLOWED", 3)
-    monkeypatch.setattr(compaction, "TARGET_ROWS", 25)
-    monkeypatch.setattr(compaction, "SMALL_ROWS", 10)
-    monkeypatch.setattr(index, "PART_ROWS", 16)
+    monkeypatch.setattr(index, "PART_ROWS", 24)
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 1000)
     rng, others = random.Random(seed), sorted((collection / "images").glob("train-*"))
     for night in range(8):

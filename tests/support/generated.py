@@ -7,7 +7,8 @@ import numpy as np
 import safetensors.numpy
 from scipy.sparse import csr_array
 
-from distlda.methods.data import Rows, identities
+from distlda.engine.identity import identities
+from distlda.methods.data import Rows
 
 
 def planted(images=600, topics=4, tags=8, width=24, spread=2.0, seed=0):

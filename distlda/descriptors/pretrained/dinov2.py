@@ -19,11 +19,11 @@ _MEAN = np.array([0.485, 0.456, 0.406])
 _DEVIATION = np.array([0.229, 0.224, 0.225])
 
 
-def identify(weights_folder: str | None) -> dict[str, Any]:
+def identify(weights_folder: str | None, settings: object = None) -> dict[str, Any]:
     return _identity(read_weights(REPOSITORY, weights_folder))
 
 
-def build(weights_folder: str | None) -> tuple[dict[str, Any], bytes]:
+def build(weights_folder: str | None, settings: object = None) -> tuple[dict[str, Any], bytes]:
     weights = read_weights(REPOSITORY, weights_folder)
     return _identity(weights), build_graph(read_transformer(weights))
 
@@ -37,7 +37,8 @@ def _identity(weights: Weights) -> dict[str, Any]:
         "recipe": RECIPE,
         "weights": weights.digest,
         "size": [GRID * config["patch_size"]] * 2,
-        "width": 2 * config["hidden_size"],
+        "shape": [2 * config["hidden_size"]],
+        "dtype": "float32",
     }
 
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from distlda.methods.csgm_lda.parameters import Parameters
 from distlda.engine.jit import kernel
+from distlda.methods.csgm_lda.parameters import Parameters
 
 Array = np.ndarray
 

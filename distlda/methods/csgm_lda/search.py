@@ -3,6 +3,7 @@
 Each candidate is judged as its k-means start, which costs one cheap pass and no EM.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from distlda.methods.csgm_lda.scoring import scorer_for
 from distlda.methods.csgm_lda.settings import SEARCHED, Settings
 from distlda.methods.csgm_lda.start import Reduced, cluster, seed_model, whitening
 from distlda.methods.csgm_lda.steps import CsGmSteps
+from distlda.methods.data import Rows
 from distlda.methods.sample import SAMPLE_ROWS, Sample
 
 TOPIC_COUNTS = (1, 4, 16, 64, 256)
@@ -79,32 +81,58 @@ class _Fold:
 def search(
     sample: Sample, reduced: Reduced, settings: Settings, names: tuple[str, ...]
 ) -> Candidate:
-    """For one K, move each of the `names` settings in turn for as long as that helps."""
+    """The best values of the `names` settings for one K."""
     splits = sample.splits()
     folds = [_Fold(sample, reduced, fit, judge, settings) for fit, judge in splits]
     truth: csr_array = sample.rows.tags[np.concatenate([np.flatnonzero(j) for _, j in splits])]
 
-    def judge(trial: Settings) -> tuple[float, np.ndarray]:
-        log_odds = np.concatenate([fold.log_odds(trial) for fold in folds])
-        return accuracy(log_odds, truth), log_odds
+    def held_out_odds(trial: Settings) -> np.ndarray:
+        return np.concatenate([fold.log_odds(trial) for fold in folds])
 
-    best, log_odds = judge(settings)
-    for name in names:
-        for factor in (1 / SEARCHED[name][1], SEARCHED[name][1]):
-            before = settings
-            for _ in range(MOST_MOVES):
-                trial = settings.model_copy(update={name: settings.value(name) * factor})
-                found, trial_log_odds = judge(trial)
-                if found <= best + MARGIN:
-                    break
-                settings, best, log_odds = trial, found, trial_log_odds
-            if settings is not before:
-                break
+    settings, best, log_odds = _climb(settings, names, held_out_odds, truth)
     if settings.scoring != "odds":
         log_odds = np.concatenate(
             [scorer_for(f.model(settings), settings)(f.judged) for f in folds]
         )
     return Candidate(settings, best, calibrate(log_odds, truth))
+
+
+def retune(model: Parameters, held: Rows, settings: Settings, names: tuple[str, ...]) -> Candidate:
+    """The temperatures and the calibration again, for a model unlike those of the search."""
+    odds = OddsScorer(model, settings.value("tag_smoothing"))
+
+    def held_out_odds(trial: Settings) -> np.ndarray:
+        return odds(held.features, *map(trial.value, TEMPERATURES))
+
+    temperatures = tuple(name for name in names if name in TEMPERATURES)
+    settings, best, log_odds = _climb(settings, temperatures, held_out_odds, held.tags)
+    if settings.scoring != "odds":
+        log_odds = scorer_for(model, settings)(held.features)
+    return Candidate(settings, best, calibrate(log_odds, held.tags))
+
+
+def _climb(
+    settings: Settings,
+    names: tuple[str, ...],
+    score: Callable[[Settings], np.ndarray],
+    truth: csr_array,
+) -> tuple[Settings, float, np.ndarray]:
+    """Move each of the `names` settings in turn, for as long as that helps."""
+    log_odds = score(settings)
+    best = accuracy(log_odds, truth)
+    for name in names:
+        for factor in (1 / SEARCHED[name][1], SEARCHED[name][1]):
+            before = settings
+            for _ in range(MOST_MOVES):
+                trial = settings.model_copy(update={name: settings.value(name) * factor})
+                trial_log_odds = score(trial)
+                found = accuracy(trial_log_odds, truth)
+                if found <= best + MARGIN:
+                    break
+                settings, best, log_odds = trial, found, trial_log_odds
+            if settings is not before:
+                break
+    return settings, best, log_odds
 
 
 def open_settings(settings: Settings, topics: int) -> tuple[str, ...]:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma
 
+from distlda.engine.jit import frozen
 from distlda.engine.sums import Sums, add_sums
 from distlda.methods.csgm_lda import kernels
 from distlda.methods.csgm_lda.parameters import Parameters, assemble
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.data import Rows
 from distlda.methods.dirichlet import fit_alpha
-from distlda.engine.jit import frozen
 from distlda.storage.arrays import Arrays
 
 INNER_ROUNDS = 10

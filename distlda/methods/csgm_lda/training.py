@@ -22,7 +22,7 @@ from distlda.methods.csgm_lda.start import make_start, reduce_sample
 from distlda.methods.csgm_lda.steps import CsGmSteps
 from distlda.methods.data import Rows, TrainingSet
 from distlda.methods.registry import Fitted
-from distlda.methods.sample import FOLDS, HeldOut, draw_sample, hold_out, may_fit
+from distlda.methods.sample import FOLDS, draw_sample, hold_out, is_sampled, may_fit
 from distlda.storage.arrays import Arrays
 
 log = logging.getLogger(__name__)
@@ -31,46 +31,55 @@ MOST_ITERATIONS = 12
 PARTITION_ROWS = 16_384
 PARTITION_SUMS_BYTES = 256 * 2**20
 BLOCK_BYTES = 128 * 2**20
-# Projected rows stay on the workers if they fit in this share of their memory.
-CACHE_SHARE = 0.15
 
 
-def train(engine: Engine, data: TrainingSet, settings: Settings, saved: Checkpoints) -> Fitted:
+def train(engine: Engine, data: TrainingSet, given: Settings, saved: Checkpoints) -> Fitted:
     (sample,) = engine.persist(draw_sample(data.partitions(PARTITION_ROWS), data.images))
     if not saved.state:
-        _choose_start(engine, data, sample, settings, saved)
+        _choose_start(engine, data, sample, given, saved)
     settings = Settings(**saved.state["settings"])
+    calibration = Calibration(*saved.state["calibration"])
     topics = settings.topics or 1
     (projection,) = engine.persist(saved.load(saved.state["projection"])["projection"])
+    (held,) = engine.persist(task(hold_out, sample))
+    del sample
 
     width = min(settings.components, data.width) if settings.whiten else data.width
     blocks, partition_rows = plan_sizes(data, topics, width, engine.slots)
     steps = CsGmSteps(settings, data.tags, blocks)
     partitions = data.partitions(partition_rows)
-    all_rows = [task(_project_rows, rows, projection) for rows in partitions]
-    fit_rows, judge, allowed = all_rows, None, []
-    # With one topic there is nothing hidden, and every iteration gives the same model.
-    if settings.keep == "best" and topics > 1 and settings.iterations != 0 and data.images > FOLDS:
-        (held,) = engine.persist(task(hold_out, sample))
+    all_rows = fit_rows = [task(_project_rows, rows, projection) for rows in partitions]
+    # With one topic every iteration gives the same model, and there is none to choose.
+    may_drift = topics > 1 and settings.iterations != 0 and data.images > FOLDS
+    outgrows_sample = is_sampled(data.images)
+    judge = None
+    if settings.keep == "best" and (may_drift or outgrows_sample):
         allowed = engine.persist(*(task(may_fit, rows, held) for rows in partitions))
-    # If all images are alike, holding one out would leave none.
-    if any(engine.compute(*(task(np.any, mask) for mask in allowed))):
-        fit_rows = [
-            task(Rows.take, rows, mask) for rows, mask in zip(all_rows, allowed, strict=True)
-        ]
-        judge = partial(task, _held_out_accuracy, projection, held, settings=settings)
-    del sample
-    if data.images * width * 4 < CACHE_SHARE * engine.memory:
+        # If all images are alike, holding one out would leave none.
+        if any(engine.compute(*(task(np.any, mask) for mask in allowed))):
+            fit_rows = [task(Rows.take, *pair) for pair in zip(all_rows, allowed, strict=True)]
+            (held_rows,) = engine.persist(task(_project_rows, pick(held, 0), projection))
+            judge = partial(task, _accuracy, held_rows, settings=settings)
+    if engine.can_cache(data.images * width * 4):
         fit_rows = engine.persist(*fit_rows)
 
     iterations = settings.iterations
     if iterations is None:
         iterations = MOST_ITERATIONS if topics > 1 else 1
     schedule = Schedule(iterations, stop_early=settings.iterations is None, judge=judge)
-    parts, report = run_em(engine, steps, saved, saved.state["seed"], fit_rows, all_rows, schedule)
-    report["accuracy_by_topics"] = saved.state["accuracy_by_topics"]
-    parts = {"projection": projection, **parts}
-    return Fitted(parts, settings.model_dump(), Calibration(*saved.state["calibration"]), report)
+    outcome = run_em(engine, steps, saved, saved.state["seed"], fit_rows, all_rows, schedule)
+    if judge is not None and (outgrows_sample or outcome.report["kept_iteration"] > 0):
+        best, names = (
+            task(steps.assemble, *outcome.best.values()),
+            search.open_settings(given, topics),
+        )
+        (tuned,) = engine.compute(
+            task(search.retune, best, held_rows, settings=settings, names=names)
+        )
+        settings, calibration = tuned.settings, tuned.calibration
+    report = outcome.report | {"accuracy_by_topics": saved.state["accuracy_by_topics"]}
+    parts = {"projection": projection, **outcome.final}
+    return Fitted(parts, settings.model_dump(), calibration, report)
 
 
 def plan_sizes(data: TrainingSet, topics: int, width: int, slots: int) -> tuple[int, int]:
@@ -125,8 +134,5 @@ def _project_rows(rows: Rows, projection: Arrays) -> Rows:
     return rows._replace(features=project(rows.features, projection))
 
 
-def _held_out_accuracy(
-    projection: Arrays, held: HeldOut, model: Parameters, settings: Settings
-) -> float:
-    log_odds = scorer_for(model, settings)(project(held.rows.features, projection))
-    return accuracy(log_odds, held.rows.tags)
+def _accuracy(held: Rows, model: Parameters, settings: Settings) -> float:
+    return accuracy(scorer_for(model, settings)(held.features), held.tags)

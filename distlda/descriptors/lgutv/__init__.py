@@ -1,0 +1,1 @@
+"""LGUTV: the Laplacian-regularised tensor descriptor of the csGM-LDA paper."""

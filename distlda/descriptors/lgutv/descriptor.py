@@ -1,0 +1,49 @@
+"""LGUTV as the registry sees it. A store holds pixels, and the fit belongs to the model."""
+
+from functools import partial
+from typing import Any
+
+from dask.delayed import Delayed
+
+from distlda.descriptors.lgutv.parts import DIMENSIONS, bases_of, scaling_of
+from distlda.descriptors.lgutv.projection import describe
+from distlda.descriptors.lgutv.settings import Settings
+from distlda.descriptors.registry import Encoder, Images
+from distlda.engine.checkpoints import Checkpoints
+from distlda.engine.engine import Engine
+from distlda.errors import UsageError
+from distlda.storage.arrays import Arrays
+
+__all__ = ["DIMENSIONS", "build", "fit", "identify", "make_transform"]
+
+# Raise this with any change to how pixels are decoded or resized.
+RECIPE = 1
+
+
+def identify(weights: str | None, settings: Settings) -> dict[str, Any]:
+    if weights is not None:
+        raise UsageError("The descriptor lgutv has no pretrained weights. Leave out --weights.")
+    return {
+        "name": "lgutv",
+        "recipe": RECIPE,
+        "settings": {"height": settings.height, "width": settings.width},
+        "size": [settings.width, settings.height],
+        "shape": [settings.height, settings.width, 3],
+        "dtype": "uint8",
+    }
+
+
+def build(weights: str | None, settings: Settings) -> tuple[dict[str, Any], None]:
+    return identify(weights, settings), None
+
+
+def fit(
+    engine: Engine, images: Images, settings: Settings, saved: Checkpoints
+) -> tuple[Delayed, dict[str, Any]]:
+    from distlda.descriptors.lgutv import fitting
+
+    return fitting.fit(engine, images, settings, saved)
+
+
+def make_transform(arrays: Arrays) -> Encoder:
+    return partial(describe, scaling=scaling_of(arrays), bases=bases_of(arrays))
