@@ -38,7 +38,7 @@ def delaying_proxy(upstream_port):
 
 
 def latency(found, server, s3):
-    photos = crops(found.data, found.work / "crops-4000", 4000).parent
+    photos = crops(found.data, found.work / "crops-3000", 3000).parent
     s3.put(str(photos), "bench/slow", recursive=True)
     local = command("ingest", photos, fresh(found.work / "local.store"))["wall"]
     slow = {"AWS_ENDPOINT_URL": delaying_proxy(server.port)}

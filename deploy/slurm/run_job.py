@@ -7,7 +7,6 @@ import argparse
 import json
 import logging
 import sys
-import tempfile
 from pathlib import Path
 
 import dask
@@ -35,8 +34,6 @@ def main() -> None:
     }
     with (
         dask.config.set(settings),
-        # Only its owner can read this folder, and the nodes share the home that holds it.
-        tempfile.TemporaryDirectory(prefix=".distlda-keys-", dir=Path.home()) as keys,
         SLURMCluster(
             cores=1,
             memory=given.memory,
@@ -45,7 +42,8 @@ def main() -> None:
             account=given.account,
             interface=given.interface,
             security=True,
-            shared_temp_directory=keys,
+            # The keys go into files that only their owner can read, and that end with the run.
+            shared_temp_directory=str(Path.home()),
             scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         ) as cluster,

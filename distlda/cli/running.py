@@ -56,6 +56,8 @@ def _prepare_process(quiet: bool) -> None:
     # Dask supplies the threads. Set before NumPy loads, this also saves starting its pools.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    # A terminal that cannot show a tag must not turn a finished run into an error.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("distlda")
     log.addHandler(logging.StreamHandler(sys.stderr))
     log.setLevel(logging.WARNING if quiet else logging.INFO)

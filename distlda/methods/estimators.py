@@ -173,7 +173,7 @@ class CsGMLDA(TagEstimator):
         shortlist: int = 8,
         alpha_cap: float = 0.01,
         whiten: bool = True,
-        components: int = 512,
+        components: int = 768,
         whitening_ridge: float | None = None,
         mean_prior: float | None = None,
         offset_prior: float | None = None,

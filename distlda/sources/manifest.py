@@ -29,7 +29,7 @@ def find_column(names: Sequence[str], wanted: str, url: str) -> int | None:
 
 def list_csv(url: str, tags_column: str) -> Listing:
     try:
-        text = files.read(url).decode("utf-8-sig")
+        text = files.read(url).decode("utf-8-sig").replace("\0", "")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise DistldaError(f'{url}, line {line}, is not UTF-8. Save it as "CSV UTF-8".') from None

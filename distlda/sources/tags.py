@@ -19,7 +19,7 @@ def tag_key(tag: str) -> str:
 
 @lru_cache(maxsize=65_536)
 def _clean(tag: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(tag.split()))
+    return unicodedata.normalize("NFC", " ".join(tag.replace("\0", "").split()))
 
 
 def split_cells(cells: Sequence[Any]) -> list[list[str]]:

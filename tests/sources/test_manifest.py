@@ -22,7 +22,7 @@ def listed(path, column="tags"):
         "\r\n,\r\nin\\b.jpg,NA\r\nin\\c.jpg",
         "image,tags\rin/a.jpg,blue sky|café\rin/b.jpg,NA\rin/c.jpg,\r",
         'sep=;\nimage;tags;;\nin/a.jpg;"blue sky;café";;\nin/b.jpg;NA;;\nin/c.jpg;;;\n',
-        "image;tags\nin/a.jpg;blue sky, café\nin/b.jpg;NA\nin/c.jpg;\n",
+        "image;tags\nin/a.jpg\0;blue sky, café\0\nin/b.jpg;NA\nin/c.jpg;\n",
         "Our photos, 2026\n\nid\ttags\timage\n"
         "1\tblue sky;café\t./in/a.jpg\n2\tNA\tin/b.jpg\n3\t\tin/c.jpg\n",
         '"image","tags"\n"in/a.jpg","blue sky\ncafé"\n'

@@ -1,8 +1,8 @@
 """LGUTV as the registry sees it. A store holds pixels, and the fit belongs to the model."""
 
-from functools import partial
 from typing import Any
 
+import numpy as np
 from dask.delayed import Delayed
 
 from distlda.descriptors.lgutv.parts import DIMENSIONS, bases_of, scaling_of
@@ -46,4 +46,11 @@ def fit(
 
 
 def make_transform(arrays: Arrays) -> Encoder:
-    return partial(describe, scaling=scaling_of(arrays), bases=bases_of(arrays))
+    scaling, bases = scaling_of(arrays), bases_of(arrays)
+
+    def transform(pixels: np.ndarray) -> np.ndarray:
+        cores = describe(pixels, scaling, bases)
+        # A descriptor's length is mostly the picture's contrast, which says little of its tags.
+        return cores / np.maximum(np.linalg.norm(cores, axis=1, keepdims=True), 1e-3)
+
+    return transform

@@ -27,8 +27,10 @@ from distlda.engine.engine import Engine
 from distlda.engine.tasks import add_arrays, constant, pick, task, tree_reduce
 
 START_IMAGES = 64
-UPDATES_PER_PASS = 2
 SOLVER_TOLERANCE = 1e-8
+
+Half = tuple[np.ndarray, np.ndarray]  # partly projected images, and their places
+Solved = tuple[np.ndarray, float]  # the cores, and how much they explain
 
 
 class Block(NamedTuple):
@@ -53,15 +55,14 @@ def mode_scatters(block: Block, scaling: Scaling, earlier: Sequence[Basis]) -> l
     return scatters
 
 
+def _leading(scatter: np.ndarray, rank: int) -> np.ndarray:
+    factor = np.linalg.eigh(scatter)[1][:, : -rank - 1 : -1]
+    # A sign of its own, so that rounding in the sums cannot flip it.
+    return (factor * np.copysign(1, np.cos(np.arange(len(factor))) @ factor)).astype(np.float32)
+
+
 def hosvd(scatters: Sequence[np.ndarray], ranks: Sequence[int]) -> Basis:
-    basis = []
-    for scatter, rank in zip(scatters, ranks, strict=True):
-        factor = np.linalg.eigh(scatter)[1][:, : -rank - 1 : -1]
-        # A sign of its own, so that rounding in the sums cannot flip it.
-        basis.append(
-            (factor * np.copysign(1, np.cos(np.arange(len(factor))) @ factor)).astype("f4")
-        )
-    return basis
+    return [_leading(scatter, rank) for scatter, rank in zip(scatters, ranks, strict=True)]
 
 
 def start_basis(
@@ -95,25 +96,21 @@ def nearest_orthonormal(scatter: np.ndarray) -> np.ndarray:
 
 def _halve(
     block: Block, scaling: Scaling, earlier: Sequence[Basis], basis: Basis, fixed: int
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Half:
     return half_residuals(block.pixels, scaling, earlier, basis, fixed), block.places
 
 
-def _project(
-    half: tuple[np.ndarray, np.ndarray], basis: Basis, fixed: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _project(half: Half, basis: Basis, fixed: int) -> Half:
     return multiply_all(half[0], only(basis, *others(fixed))), half[1]
 
 
-def in_place_order(*blocks: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+def in_place_order(*blocks: Half) -> np.ndarray:
     """Joins blocks of (values, places)."""
     values, places = (np.concatenate(column) for column in zip(*blocks, strict=True))
     return values[np.argsort(places)]
 
 
-def _solve(
-    graph: csr_array, *blocks: tuple[np.ndarray, np.ndarray], smoothness: float
-) -> tuple[np.ndarray, float]:
+def _solve(graph: csr_array, *blocks: Half, smoothness: float) -> Solved:
     """The cores, and by how much they lower the objective from the residuals' squared norm."""
     projected = in_place_order(*blocks).astype(np.float64)
     flat = projected.reshape(len(projected), -1)
@@ -122,8 +119,8 @@ def _solve(
 
 
 def _scatter(
-    half: tuple[np.ndarray, np.ndarray],
-    solved: tuple[np.ndarray, float],
+    half: Half,
+    solved: Solved,
     basis: Basis,
     fixed: int,
     mode: int,
@@ -133,8 +130,28 @@ def _scatter(
     return [_unfold(partial, mode).astype(np.float64) @ _unfold(solved[0][half[1]], mode).T]
 
 
+def _replace(basis: Basis, mode: int, factor: np.ndarray) -> Basis:
+    return [factor if m == mode else other for m, other in enumerate(basis)]
+
+
 def _update(scatter: list[np.ndarray], basis: Basis, mode: int) -> Basis:
-    return [nearest_orthonormal(scatter[0]) if m == mode else f for m, f in enumerate(basis)]
+    return _replace(basis, mode, nearest_orthonormal(scatter[0]))
+
+
+def _plain_scatter(half: Half, basis: Basis, mode: int) -> list[np.ndarray]:
+    unfolded = _unfold(multiply_all(half[0], only(basis, CHANNEL)), mode).astype(np.float64)
+    return [unfolded @ unfolded.T]
+
+
+def _leap(scatter: list[np.ndarray], basis: Basis, mode: int) -> Basis:
+    """The best factor for lambda = 0. Eq. 11 is a power step, slow where eigenvalues are close."""
+    return _replace(basis, mode, _leading(scatter[0], basis[mode].shape[1]))
+
+
+def _better(
+    basis: Basis, solved: Solved, rival: Basis, rival_solved: Solved
+) -> tuple[Basis, Solved]:
+    return (rival, rival_solved) if rival_solved[1] > solved[1] * (1 + 1e-6) else (basis, solved)
 
 
 def run_pass(
@@ -159,10 +176,12 @@ def run_pass(
         return task(_solve, graph, *projected, smoothness=smoothness)
 
     current = constant(basis)
-    for _ in range(UPDATES_PER_PASS):
-        solved = solve(current)
-        for mode in (free, CHANNEL):
-            shares = [task(_scatter, h, solved, current, fixed=fixed, mode=mode) for h in halves]
-            current = task(_update, tree_reduce(add_arrays, shares), current, mode=mode)
+    plain = [task(_plain_scatter, half, current, mode=free) for half in halves]
+    leap = task(_leap, tree_reduce(add_arrays, plain), current, mode=free)
+    best = task(_better, current, solve(current), leap, solve(leap))
+    current, solved = pick(best, 0), pick(best, 1)
+    for mode in (free, CHANNEL):
+        shares = [task(_scatter, half, solved, current, fixed=fixed, mode=mode) for half in halves]
+        current = task(_update, tree_reduce(add_arrays, shares), current, mode=mode)
     updated, explained = engine.compute(current, pick(solve(current), 1))
     return updated, explained

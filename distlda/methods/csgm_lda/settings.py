@@ -28,7 +28,7 @@ class Settings(MethodSettings):
     alpha_cap: float = Field(0.01, ge=1e-5)
 
     whiten: bool = True
-    components: int = Field(512, ge=1)
+    components: int = Field(768, ge=1)
     whitening_ridge: float | None = Field(None, ge=0)
 
     mean_prior: float | None = Field(None, ge=0)
