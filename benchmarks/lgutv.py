@@ -13,7 +13,7 @@ from distlda.descriptors.lgutv.channels import nine_channels
 from distlda.descriptors.lgutv.parts import bases_of, scaling_of
 from distlda.descriptors.lgutv.projection import describe
 from distlda.engine.engine import Engine
-from distlda.engine.neighbours import nearest_neighbours
+from distlda.engine.neighbours.graph import nearest_neighbours
 from distlda.engine.tasks import constant
 from distlda.storage.arrays import read_group
 from distlda.storage.model import ModelFolder
@@ -131,10 +131,14 @@ def neighbours(found):
         return float((index[:, :, None] == true[:, None]).any(axis=1).mean())
 
     def ours(size):
-        return Engine().compute(nearest_neighbours(constant(points[:size]), size, 10))[0].rows
+        return (
+            Engine()
+            .compute(nearest_neighbours(Engine(), constant(points[:size]), size, 10))[0]
+            .rows
+        )
 
-    ours(100)
-    seconds, index = timed(lambda: ours(len(points)))
+    ours(25_000)
+    seconds, index = timed(lambda: ours(len(points)), 3)
     wanted = recall(index[::100])
     report("neighbours", seconds=seconds, recall=wanted)
 

@@ -1,7 +1,5 @@
 """Sufficient statistics, as float64 rows under sorted keys. An absent key counts as zeros."""
 
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +8,6 @@ import numpy as np
 class Sums(NamedTuple):
     keys: np.ndarray  # int64 (n,), ascending
     rows: np.ndarray  # float64 (n, width)
-
-    def split(self, edges: Sequence[int]) -> list["Sums"]:
-        """Views of the keys from each edge up to the next."""
-        cuts = np.searchsorted(self.keys, edges)
-        return [Sums(self.keys[a:b], self.rows[a:b]) for a, b in pairwise(cuts)]
 
 
 def add_sums(*parts: Sums) -> Sums:

@@ -15,7 +15,7 @@ from distlda.descriptors.lgutv.graph_shift import find_mode
 from distlda.descriptors.lgutv.groups import affinity_graph, find_groups
 from distlda.descriptors.lgutv.projection import Scaling, X, Y, describe, half_residuals
 from distlda.engine.engine import Engine
-from distlda.engine.neighbours import nearest_neighbours
+from distlda.engine.neighbours.graph import nearest_neighbours
 from distlda.engine.tasks import constant, task
 from distlda.methods.registry import Tagger
 from distlda.pipeline import train
@@ -138,7 +138,7 @@ def test_modes_merge_into_groups_of_similar_size(groups):
     rng = np.random.default_rng(0)
     cluster = np.arange(1200) % 4
     points = (8 * np.eye(8)[cluster] + rng.normal(size=(1200, 8))).astype("f4")
-    graph = task(affinity_graph, nearest_neighbours(constant(points), 1200, 10))
+    graph = task(affinity_graph, nearest_neighbours(Engine(), constant(points), 1200, 10))
     (found,) = Engine().compute(find_groups(graph, 1200, groups))
     sizes = np.bincount(found)
     assert len(sizes) == groups

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from distlda.engine import neighbours
 from distlda.engine.engine import Engine
+from distlda.engine.neighbours import graph as neighbours
 from distlda.engine.tasks import constant
 
 
 def find(points, count=10):
-    return Engine().compute(neighbours.nearest_neighbours(constant(points), len(points), count))[0]
+    return Engine().compute(
+        neighbours.nearest_neighbours(Engine(), constant(points), len(points), count)
+    )[0]
 
 
 def points_on_a_curved_sheet(count, depth, seed):
@@ -27,16 +29,15 @@ def test_small_sets_are_exact(count):
     assert (found.rows == index).mean() > 0.999
 
 
-@pytest.mark.parametrize("depth", [4, 12, 100])
-def test_large_sets_keep_their_recall(depth):
+@pytest.mark.parametrize(("depth", "rounds"), [(4, 3), (12, 3), (100, 3), (12, 0)])
+def test_large_sets_keep_their_recall(monkeypatch, depth, rounds):
+    monkeypatch.setattr(neighbours, "MOST_ROUNDS", rounds)
     points = points_on_a_curved_sheet(neighbours.EXACT_UP_TO + 1000, depth, depth)
     points[-1] = 100
     true = NearestNeighbors(n_neighbors=11).fit(points).kneighbors(points[::10])[1][:, 1:]
     found = find(points).rows
     assert (found[::10, :, None] == true[:, None]).any(axis=1).mean() >= 0.9
     assert len(set(found[-1])) == 10
-    cells = neighbours.make_cells(points, 10, 0.95)
-    assert 0 < cells.probes < len(cells.centres) / (10 if depth == 4 else 1)
 
 
 @pytest.mark.parametrize("count", [30, neighbours.EXACT_UP_TO + 1])

@@ -84,7 +84,7 @@ def test_m_step_without_priors_is_equation_19(seed):
     steps, rows, parts = started(seed)
     model = steps.assemble(*parts)
     plain = CsGmSteps(Settings(shortlist=0, variance_floor=1e-6, **NO_PRIORS), steps.tags)
-    sums = statistics(model, rows, infer(model, rows, shortlist=0, tolerance=0))
+    sums = list(statistics(model, rows, infer(model, rows, shortlist=0, tolerance=0)))
     found = twins.densify(plain.assemble(*maximise(plain, sums, parts[0])))
 
     uses, moments = twins.e_step(twins.densify(model), rows.features, tag_lists(rows))

@@ -127,7 +127,7 @@ def test_order_partitions_blocks_and_workers_change_no_score(monkeypatch):
     model = CsGMLDA(8, iterations=6, keep="last")
     reference = clone(model).fit(X, Y).predict_proba(X)
     monkeypatch.setattr(training, "PARTITION_ROWS", 97)
-    monkeypatch.setattr(training, "BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("distlda.methods.csgm_lda.steps.BLOCK_BYTES", 10_000)
     order = np.random.default_rng(0).permutation(len(X))
     with Client(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"

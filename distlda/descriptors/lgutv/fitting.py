@@ -18,7 +18,7 @@ from distlda.descriptors.lgutv.settings import Settings
 from distlda.descriptors.registry import Images
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
-from distlda.engine.neighbours import Neighbours, nearest_neighbours
+from distlda.engine.neighbours.graph import Neighbours, nearest_neighbours
 from distlda.engine.progress import progress
 from distlda.engine.tasks import add_arrays, constant, task, tree_reduce
 from distlda.errors import DistldaError
@@ -64,7 +64,7 @@ class _Fit:
         sketches = [task(_sketch, block, scaling, basis) for block in self.blocks(everyone)]
         count = min(self.settings.neighbours, len(everyone) - 1)
         neighbours = nearest_neighbours(
-            task(tucker.in_place_order, *sketches), len(everyone), count
+            self.engine, task(tucker.in_place_order, *sketches), len(everyone), count
         )
         groups = find_groups(task(affinity_graph, neighbours), len(everyone), self.settings.groups)
         parts = {

@@ -8,7 +8,7 @@ from scipy.sparse import coo_array, csr_array
 
 from distlda.descriptors.lgutv.graph_shift import shift_vertices
 from distlda.engine.jit import frozen
-from distlda.engine.neighbours import Neighbours
+from distlda.engine.neighbours.graph import Neighbours
 from distlda.engine.tasks import task
 
 VERTICES_PER_TASK = 2048

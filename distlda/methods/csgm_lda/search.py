@@ -16,7 +16,7 @@ from distlda.methods.csgm_lda.parameters import Parameters
 from distlda.methods.csgm_lda.scoring import scorer_for
 from distlda.methods.csgm_lda.settings import SEARCHED, Settings
 from distlda.methods.csgm_lda.start import Reduced, cluster, seed_model, whitening
-from distlda.methods.csgm_lda.steps import CsGmSteps
+from distlda.methods.csgm_lda.steps import CsGmSteps, count_blocks, infer, statistics
 from distlda.methods.data import Rows
 from distlda.methods.sample import SAMPLE_ROWS, Sample
 
@@ -56,25 +56,37 @@ class _Fold:
         self._judge = reduced.coordinates[judge]
         self._clusters = cluster(self._fit.features, settings.topics or 1, settings)
         self._ridge: float | None = None
+        self._odds: OddsScorer | None = None
         self._priors: dict[str, Any] | None = None
 
     def model(self, settings: Settings) -> Parameters:
-        steps = CsGmSteps(settings, self._fit.tags.shape[1])
+        tags, (topics, width) = self._fit.tags, self._clusters.centres.shape
+        steps = CsGmSteps(
+            settings, tags.shape[1], count_blocks(tags.shape[1], topics, tags.nnz, width)
+        )
         if self._ridge != settings.value("whitening_ridge"):
-            self._ridge, self._sums = settings.value("whitening_ridge"), []
+            self._ridge = settings.value("whitening_ridge")
             basis = whitening(self._clusters, settings)
             self.judged = self._judge @ basis
             self._seed = seed_model(self._clusters, basis, settings)
-            rows = self._fit._replace(features=self._fit.features @ basis)
-            self._sums = steps.expect(steps.assemble(self._seed), rows)
-        shared = steps.maximise_shared(self._sums[0], self._seed)
-        return steps.assemble(shared, steps.maximise_block(self._sums[1], shared, 0))
+            model, rows = (
+                steps.assemble(self._seed),
+                self._fit._replace(features=self._fit.features @ basis),
+            )
+            self._assigned = (model, rows, infer(model, rows, shortlist=1))
+        # Summed again each time, a block at a time: the sums are three times the model's size.
+        sums = statistics(*self._assigned, steps.blocks)
+        shared = steps.maximise_shared(next(sums), self._seed)
+        return steps.assemble(
+            shared, *(steps.maximise_block(s, shared, i) for i, s in enumerate(sums))
+        )
 
     def log_odds(self, settings: Settings) -> np.ndarray:
         priors = settings.model_dump(exclude=set(TEMPERATURES))
         if priors != self._priors:
-            self._priors = priors
+            self._priors, self._odds = priors, None
             self._odds = OddsScorer(self.model(settings), settings.value("tag_smoothing"))
+        assert self._odds is not None
         return self._odds(self.judged, *map(settings.value, TEMPERATURES))
 
 

@@ -1,5 +1,7 @@
 """csGM-LDA's E-step and M-step, as the EM loop wants them."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from distlda.storage.arrays import Arrays
 INNER_ROUNDS = 10
 INNER_TOLERANCE = 1e-3
 ZETA_VALUES_AT_ONCE = 2**27
+BLOCK_BYTES = 128 * 2**20
 
 # A row of statistics holds three moments of each component, and then these.
 PAIR_EXTRAS = 2
@@ -64,8 +67,25 @@ def infer(
     )
 
 
-def statistics(model: Parameters, rows: Rows, posterior: Posterior) -> tuple[Sums, Sums]:
-    """The sums for each topic, and for each live (tag, topic) pair."""
+def first_tag(block: int, blocks: int, tags: int) -> int:
+    """Blocks are runs of tags, because a tag's offset needs all of its topics."""
+    return tags * block // blocks
+
+
+def count_blocks(tags: int, topics: int, tag_uses: int, width: int) -> int:
+    return max(
+        1, min(tags, math.ceil(min(tags * topics, tag_uses) * pair_bytes(width) / BLOCK_BYTES))
+    )
+
+
+def pair_bytes(width: int) -> int:
+    return 8 * (3 * width + PAIR_EXTRAS)
+
+
+def statistics(
+    model: Parameters, rows: Rows, posterior: Posterior, blocks: int = 1
+) -> Iterator[Sums]:
+    """The sums for each topic, and then for each block's live (tag, topic) pairs."""
     v, topics = frozen(rows.features, np.float32), len(model.alpha)
     images, width = v.shape
     tag_counts = np.diff(rows.tags.indptr)
@@ -83,19 +103,23 @@ def statistics(model: Parameters, rows: Rows, posterior: Posterior) -> tuple[Sum
         - digamma(model.alpha.sum() + width + tag_counts).sum()
     )
     by_topic[0, BOUND], by_topic[0, COUNT] = posterior.bound, images
+    yield Sums(np.arange(topics), by_topic)
 
-    entry_tags = rows.tags[image]
     entry = np.repeat(np.arange(len(image)), tag_counts[image])
-    pair = entry_tags.indices.astype(np.int64) * topics + topic[entry]
+    pair = rows.tags[image].indices.astype(np.int64) * topics + topic[entry]
     # In order of pair, so that each row of sums is finished while it is in the cache.
     order = np.argsort(pair, kind="stable")
-    keys, row = np.unique(pair[order], return_inverse=True)
-    entry = entry[order]
-    by_pair = np.zeros((len(keys), 3 * width + PAIR_EXTRAS))
-    kernels.add_moments(v, posterior.zeta, image[entry], posterior.zeta_row[entry], row, by_pair)
-    by_pair[:, IMAGES] = np.bincount(row, share[entry], len(keys))
-    by_pair[:, USES] = np.bincount(row, posterior.phi[order], len(keys))
-    return Sums(np.arange(topics), by_topic), Sums(keys, by_pair)
+    edges = [first_tag(block, blocks, len(model.offset)) * topics for block in range(1, blocks)]
+    for some in np.split(order, np.searchsorted(pair[order], edges)):
+        keys, row = np.unique(pair[some], return_inverse=True)
+        entries = entry[some]
+        by_pair = np.zeros((len(keys), 3 * width + PAIR_EXTRAS))
+        kernels.add_moments(
+            v, posterior.zeta, image[entries], posterior.zeta_row[entries], row, by_pair
+        )
+        by_pair[:, IMAGES] = np.bincount(row, share[entries], len(keys))
+        by_pair[:, USES] = np.bincount(row, posterior.phi[some], len(keys))
+        yield Sums(keys, by_pair)
 
 
 @dataclass(frozen=True)
@@ -103,10 +127,6 @@ class CsGmSteps:
     settings: Settings
     tags: int
     blocks: int = 1
-
-    def first_tag(self, block: int) -> int:
-        """Blocks are runs of tags, because a tag's offset needs all of its topics."""
-        return self.tags * block // self.blocks
 
     def assemble(self, *parts: Arrays) -> Parameters:
         shared, *blocks = parts
@@ -124,10 +144,9 @@ class CsGmSteps:
         totals: list[Sums] = []
         for start in range(0, max(1, len(rows.features)), step):
             some = Rows(*(column[start : start + step] for column in rows))
-            sums = statistics(model, some, infer(model, some, shortlist))
+            sums = statistics(model, some, infer(model, some, shortlist), self.blocks)
             totals = list(map(add_sums, totals, sums) if totals else sums)
-        edges = [self.first_tag(block) * topics for block in range(self.blocks + 1)]
-        return [totals[0], *totals[1].split(edges)]
+        return totals
 
     def maximise_shared(self, sums: Sums, earlier: Arrays) -> Arrays:
         mass, first, second = np.split(sums.rows[:, :-TOPIC_EXTRAS], 3, axis=1)
@@ -149,7 +168,7 @@ class CsGmSteps:
     ) -> Arrays:
         """`offset`, if given, is held fixed instead of being estimated."""
         settings, centres = self.settings, frozen(shared["topic_mean"])
-        first, stop = self.first_tag(block), self.first_tag(block + 1)
+        first, stop = (first_tag(b, self.blocks, self.tags) for b in (block, block + 1))
         tag, topic = np.divmod(sums.keys, len(centres))
         pairs = (frozen(sums.rows), tag - first, topic, centres)
         if offset is None:

@@ -19,7 +19,7 @@ from distlda.methods.csgm_lda.parameters import Parameters, project
 from distlda.methods.csgm_lda.scoring import scorer_for
 from distlda.methods.csgm_lda.settings import SEARCHED, Settings
 from distlda.methods.csgm_lda.start import make_start, reduce_sample
-from distlda.methods.csgm_lda.steps import CsGmSteps
+from distlda.methods.csgm_lda.steps import CsGmSteps, count_blocks, pair_bytes
 from distlda.methods.data import Rows, TrainingSet
 from distlda.methods.registry import Fitted
 from distlda.methods.sample import FOLDS, draw_sample, hold_out, is_sampled, may_fit
@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 MOST_ITERATIONS = 12
 PARTITION_ROWS = 16_384
 PARTITION_SUMS_BYTES = 256 * 2**20
-BLOCK_BYTES = 128 * 2**20
 
 
 def train(engine: Engine, data: TrainingSet, given: Settings, saved: Checkpoints) -> Fitted:
@@ -45,9 +44,8 @@ def train(engine: Engine, data: TrainingSet, given: Settings, saved: Checkpoints
     del sample
 
     width = min(settings.components, data.width) if settings.whiten else data.width
-    blocks, partition_rows = plan_sizes(data, topics, width, engine.slots)
-    steps = CsGmSteps(settings, data.tags, blocks)
-    partitions = data.partitions(partition_rows)
+    steps = CsGmSteps(settings, data.tags, count_blocks(data.tags, topics, data.tag_uses, width))
+    partitions = data.partitions(_partition_rows(data, topics, width, engine.slots))
     all_rows = fit_rows = [task(_project_rows, rows, projection) for rows in partitions]
     # With one topic every iteration gives the same model, and there is none to choose.
     may_drift = topics > 1 and settings.iterations != 0 and data.images > FOLDS
@@ -82,14 +80,13 @@ def train(engine: Engine, data: TrainingSet, given: Settings, saved: Checkpoints
     return Fitted(parts, settings.model_dump(), calibration, report)
 
 
-def plan_sizes(data: TrainingSet, topics: int, width: int, slots: int) -> tuple[int, int]:
-    """The number of blocks, and the rows in a partition, that keep a task's statistics bounded."""
-    pair_bytes = 3 * width * 8
-    all_bytes = min(data.tags * topics, data.tag_uses) * pair_bytes
+def _partition_rows(data: TrainingSet, topics: int, width: int, slots: int) -> int:
+    """Few enough to keep every worker busy, and one task's statistics bounded."""
     rows = min(PARTITION_ROWS, math.ceil(data.images / slots))
-    if all_bytes > PARTITION_SUMS_BYTES:
-        rows = min(rows, PARTITION_SUMS_BYTES * data.images // (data.tag_uses * pair_bytes))
-    return min(data.tags, math.ceil(all_bytes / BLOCK_BYTES)), max(1, rows)
+    pairs = PARTITION_SUMS_BYTES // pair_bytes(width)
+    if min(data.tags * topics, data.tag_uses) > pairs:
+        rows = min(rows, pairs * data.images // data.tag_uses)
+    return max(1, rows)
 
 
 def _choose_start(

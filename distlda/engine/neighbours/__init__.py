@@ -1,0 +1,1 @@
+"""Nearest neighbours, by blocks, with no N x N array."""
