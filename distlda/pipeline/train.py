@@ -71,10 +71,8 @@ def _fit(
     """Writes the model's arrays, and returns the record that would publish them."""
     name, method = find_method(request.method)
     index, identity = features.index, features.descriptor.identity
-    tagged_only, descriptor_settings = (
-        not request.untagged_as_negative,
-        wanted.settings_for(identity),
-    )
+    tagged_only = not request.untagged_as_negative
+    descriptor_settings = wanted.settings_for(identity)
     same_job = (index.parts, identity, dict(descriptor_settings), name, dict(settings), tagged_only)
     training, model_id = folder.checkpoint_folder(fingerprint(*same_job)), files.new_name()
     run.engine.expect(index.count(tagged_only) * CORE_SECONDS_PER_IMAGE)

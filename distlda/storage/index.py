@@ -15,7 +15,7 @@ from distlda.storage.tables import read_parquet, write_parquet
 
 PART_ROWS = 16_384
 BYTES_AT_ONCE = 64 * 2**20
-TRANSFORMED_ROWS = 256
+TRANSFORMED_ROWS = 128
 SCHEMA = pa.schema(
     [
         ("image", pa.string()),  # as the source spells it

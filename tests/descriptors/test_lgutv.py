@@ -1,8 +1,10 @@
+import os
 import shutil
 
 import numpy as np
 import pytest
 import tensorly
+from distributed import Client
 from PIL import Image
 from scipy.sparse import csr_array, random_array
 from sklearn.metrics import adjusted_rand_score
@@ -21,6 +23,7 @@ from distlda.methods.registry import Tagger
 from distlda.pipeline import train
 from tests.support.commands import assert_same_tags, read_result
 from tests.support.lgutv_twins import ndimage_channels
+from tests.support.servers import dask_cluster
 
 RANKS = (5, 3, 4)
 SMALL = {"height": 32, "width": 48, "groups": 3, "topics": 2}
@@ -202,6 +205,31 @@ def test_few_blank_or_duplicate_images(collection, tmp_path, kind, count):
     assert len(summary["descriptor"]["group_sizes"]) == 3
     distlda.annotate(tmp_path / "model", collection / "test.csv", tmp_path / "tags.csv", top_k=2)
     assert all(0 <= row[3] <= 1 for row in read_result(tmp_path / "tags.csv"))
+
+
+@pytest.mark.slow
+def test_a_group_larger_than_the_workers_memory(collection, tmp_path):
+    for number in range(1500):
+        shutil.copy(collection / f"images/train-{number % 200:03d}.png", tmp_path / f"{number}.png")
+    (tmp_path / "m.csv").write_text(
+        "image,tags\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(1500))
+    )
+    distlda.ingest(
+        tmp_path / "m.csv",
+        tmp_path / "store",
+        descriptor="lgutv",
+        settings={"height": 512, "width": 512},
+    )
+    assert distlda.open_store(tmp_path / "store")["features"].nbytes > 1.1e9
+    with dask_cluster(workers=1, memory_limit="1GB") as address, Client(address) as client:
+        client.wait_for_workers(1)
+        worker = client.run(os.getpid)
+        summary = distlda.train(
+            tmp_path / "store", tmp_path / "model", settings={"groups": 1, "topics": 1}
+        )
+        assert client.run(os.getpid) == worker
+    assert summary["descriptor"]["group_sizes"] == [1500]
+    shutil.rmtree(tmp_path / "store")
 
 
 def test_settings_that_cannot_be_met_are_named(collection, model, tmp_path):

@@ -108,6 +108,10 @@ def test_tiny_sets_with_a_tag_seen_once(images, topics):
     assert scores[:, -1].argmax() == 1
 
 
+def test_one_tag_that_every_image_has():
+    assert CsGMLDA().fit(X[:50], ["photo"] * 50).predict(X[:50]).all()
+
+
 def test_identical_images_get_the_same_finite_scores():
     scores = CsGMLDA(3).fit(np.ones((30, 8)), Y[:30]).predict_proba(np.ones((2, 8)))
     assert np.isfinite(scores).all()

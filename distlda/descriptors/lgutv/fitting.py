@@ -87,8 +87,8 @@ class _Fit:
         with progress("Factorising", len(todo), "groups") as advance:
             for group in todo:
                 members = np.flatnonzero(group_of == group)
-                (laplacian,) = self.engine.persist(task(_edges_within, graph, group=group))
-                bases = self._factorise_group(members, scaling, laplacian, bases, group)
+                (edges,) = self.engine.persist(task(_edges_within, graph, group=group))
+                bases = self._factorise_group(members, scaling, edges, bases, group)
                 advance(1)
         return task(_with_bases, setup["scaling"], bases=bases), np.bincount(group_of).tolist()
 
