@@ -15,7 +15,7 @@ import scipy.fft
 from onnx import TensorProto, helper, numpy_helper
 
 # Seven bits. Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, and saturates; with
-# these it cannot, so every CPU in a cluster computes the same integers.
+# these it cannot, so the CPUs of a mixed cluster differ only by rounding.
 WEIGHT_RANGE = 63
 
 
