@@ -66,7 +66,7 @@ def growth(found):
     )
 
 
-def workers(found):
+def ingest_workers(found):
     photos = crops(found.data, found.work / "crops-2000", 2000)
     one, two = (
         command("ingest", photos, fresh(found.work / "workers.store"), "--workers", n)
@@ -78,6 +78,8 @@ def workers(found):
         encoding=one["seconds"]["encode"] / two["seconds"]["encode"],
     )
 
+
+def em_workers(found):
     store = esp_store(found.data, found.work / "esp-200000.store", 200_000, 256, 1000)
     chosen = settings(topics=16, iterations=4, keep="last")
     one, two = (
@@ -93,7 +95,7 @@ def workers(found):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (esp_shape, growth, workers)}
+    parts = {part.__name__: part for part in (esp_shape, growth, ingest_workers, em_workers)}
     found = arguments(__doc__, list(parts), topics=0)
     for name in found.only:
         parts[name](found)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distlda.engine.jit import frozen, kernel
+
 
 class Sums(NamedTuple):
     keys: np.ndarray  # int64 (n,), ascending
@@ -14,10 +16,15 @@ def add_sums(*parts: Sums) -> Sums:
     """Into a fresh buffer: changing a task's input would corrupt the worker's copy."""
     keys = np.unique(np.concatenate([part.keys for part in parts]))
     rows = np.zeros((len(keys), parts[0].rows.shape[1]))
-    # A few rows at a time, so that the temporaries of fancy indexing stay in the cache.
-    step = max(1, 2**15 // rows.shape[1])
     for part in parts:
-        places = np.searchsorted(keys, part.keys)
-        for start in range(0, len(places), step):
-            rows[places[start : start + step]] += part.rows[start : start + step]
+        _add_rows(frozen(part.rows), np.searchsorted(keys, part.keys), rows)
     return Sums(keys, rows)
+
+
+@kernel
+def _add_rows(rows: np.ndarray, places: np.ndarray, total: np.ndarray) -> None:
+    """total[places] += rows, without the copies that fancy indexing makes."""
+    for i, place in enumerate(places):
+        source, target = rows[i], total[place]
+        for j in range(len(source)):
+            target[j] += source[j]

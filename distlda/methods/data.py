@@ -32,7 +32,7 @@ def join_rows(*parts: Rows) -> Rows:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    # Given a most rows for each, tasks that each give `Rows`.
+    # Given about how many rows each may hold, tasks that each give `Rows`.
     partitions: Callable[[int], list[Delayed]]
     images: int
     width: int

@@ -10,7 +10,7 @@ from distlda.descriptors import registry
 from distlda.engine.checkpoints import Checkpoints, Parts, save_parts
 from distlda.engine.identity import identities
 from distlda.engine.tasks import constant, task, tree_reduce
-from distlda.methods.data import Rows, TrainingSet, check_trainable, tag_matrix
+from distlda.methods.data import Rows, TrainingSet, check_trainable, join_rows, tag_matrix
 from distlda.methods.registry import MethodSettings, find_method
 from distlda.pipeline.derived import derive
 from distlda.pipeline.features import Features, Named, gather
@@ -96,8 +96,8 @@ def _fit(
     shared = constant(vocabulary)
 
     def partitions(most_rows: int) -> list[Delayed]:
-        chosen = run.partitions(index, most_rows, tagged_only)
-        return [task(_read_rows, shared, partition=p, seed=settings.seed) for p in chosen]
+        groups = _group_partitions(run, index, most_rows, tagged_only)
+        return [task(_read_group, shared, group=group, seed=settings.seed) for group in groups]
 
     with run.stage("train"):
         data = TrainingSet(partitions, index.count(tagged_only), width, len(vocabulary), tag_uses)
@@ -131,6 +131,24 @@ def _count_tags(partition: Partition) -> Counter[str]:
     """On how many images each spelling stands. An image counts once for a tag."""
     tag_lists = partition.read_index()["tags"].to_pylist()
     return Counter(tag for tags in tag_lists for tag in {tag_key(t): t for t in tags}.values())
+
+
+def _group_partitions(
+    run: Run, index: Index, most_rows: int, tagged_only: bool
+) -> list[list[Partition]]:
+    """A task's rows may span parts of the index. Smaller pieces then make the tasks even."""
+    if most_rows <= PART_ROWS or run.request.partition_rows:
+        return [[partition] for partition in run.partitions(index, most_rows, tagged_only)]
+    groups: dict[int, list[Partition]] = {}
+    before = 0
+    for partition in index.partitions(PART_ROWS // 4, tagged_only):
+        groups.setdefault((before + partition.rows // 2) // most_rows, []).append(partition)
+        before += partition.rows
+    return list(groups.values())
+
+
+def _read_group(vocabulary: list[str], group: list[Partition], seed: int) -> Rows:
+    return join_rows(*(_read_rows(vocabulary, partition, seed) for partition in group))
 
 
 def _read_rows(vocabulary: list[str], partition: Partition, seed: int) -> Rows:

@@ -130,7 +130,7 @@ def test_order_partitions_blocks_and_workers_change_no_score(monkeypatch):
     monkeypatch.setattr(sample, "SAMPLE_ROWS", 500)
     model = CsGMLDA(8, iterations=6, keep="last")
     reference = clone(model).fit(X, Y).predict_proba(X)
-    monkeypatch.setattr(training, "PARTITION_ROWS", 97)
+    monkeypatch.setattr(training, "PARTITION_FEATURE_BYTES", 97 * 24 * 4)
     monkeypatch.setattr("distlda.methods.csgm_lda.steps.BLOCK_BYTES", 10_000)
     order = np.random.default_rng(0).permutation(len(X))
     with Client(

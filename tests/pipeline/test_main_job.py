@@ -108,6 +108,13 @@ def test_workers_partitions_and_order_change_no_score(collection, weights, expec
     assert_same_tags(read_result(tmp_path / "out"), expected)
 
 
+def test_tasks_that_span_index_parts_change_no_score(model, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr("distlda.pipeline.train.PART_ROWS", 28)
+    distlda.train(f"{model}.store", tmp_path / "model", settings={"topics": 4, "iterations": 4})
+    distlda.annotate(tmp_path / "model", f"{model}.store", tmp_path / "out", top_k=9)
+    assert_same_tags(read_result(tmp_path / "out"), expected)
+
+
 def test_every_kind_of_output_holds_the_same_rows(model, expected, tmp_path):
     for name in ("tags.parquet", "tags.jsonl", "tags"):
         summary = distlda.annotate(

@@ -28,12 +28,13 @@ from distlda.storage.arrays import Arrays
 log = logging.getLogger(__name__)
 
 MOST_ITERATIONS = 12
-PARTITION_ROWS = 16_384
+SAMPLING_ROWS = 16_384
+PARTITION_FEATURE_BYTES = 128 * 2**20
 PARTITION_SUMS_BYTES = 256 * 2**20
 
 
 def train(engine: Engine, data: TrainingSet, given: Settings, saved: Checkpoints) -> Fitted:
-    (sample,) = engine.persist(draw_sample(data.partitions(PARTITION_ROWS), data.images))
+    (sample,) = engine.persist(draw_sample(data.partitions(SAMPLING_ROWS), data.images))
     if not saved.state:
         _choose_start(engine, data, sample, given, saved)
     settings = Settings(**saved.state["settings"])
@@ -81,12 +82,14 @@ def train(engine: Engine, data: TrainingSet, given: Settings, saved: Checkpoints
 
 
 def _partition_rows(data: TrainingSet, topics: int, width: int, slots: int) -> int:
-    """Few enough to keep every worker busy, and one task's statistics bounded."""
-    rows = min(PARTITION_ROWS, math.ceil(data.images / slots))
+    """As many as keep a task's memory bounded, since each task's sums must be moved and added."""
+    rows = PARTITION_FEATURE_BYTES // (4 * data.width)
     pairs = PARTITION_SUMS_BYTES // pair_bytes(width)
     if min(data.tags * topics, data.tag_uses) > pairs:
-        rows = min(rows, pairs * data.images // data.tag_uses)
-    return max(1, rows)
+        return max(
+            1, min(rows, math.ceil(data.images / slots), pairs * data.images // data.tag_uses)
+        )
+    return math.ceil(data.images / (slots * math.ceil(data.images / (slots * rows))))
 
 
 def _choose_start(
