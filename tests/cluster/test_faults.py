@@ -216,7 +216,10 @@ def test_a_second_run_is_turned_away_and_readers_see_the_last_whole_result(
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_local_cluster_keeps_to_loopback_and_stops_on_a_signal(job, fault, tmp_path, stop):
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     running = start("run", job, "--workers", 2, env=fault(f"pause:{STAGES['ingest']}"))
+    signal.signal(signal.SIGINT, inherited)
     wait_until((tmp_path / "faults/fired").exists)
     sockets = [found for process in survivors(running) for found in process.net_connections()]
     assert {found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN} == {
