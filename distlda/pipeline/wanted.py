@@ -62,7 +62,8 @@ class Named:
                     raise UsageError("Those settings need the encoder: add --descriptor onnx:PATH.")
                 descriptor, settings = registry.find_descriptor(kind), self.settings_for(member)
                 wanted = descriptor.identify(name if path else kind, weights, settings)
-                if wanted != member:
+                # A store goes on with the graph that it was made with, whatever its recipe.
+                if wanted | {"recipe": member["recipe"]} != member:
                     raise store.other_descriptor(label(wanted))
 
     def check_settings(self, identity: Identity) -> None:

@@ -35,7 +35,7 @@ def label(identity: Identity) -> str:
         return "+".join(map(label, identity["members"]))
     details = [f"{key} {value}" for key, value in identity.get("settings", {}).items()]
     if "weights" in identity:
-        details.append(f"weights {identity['weights'][:8]}")
+        details.append(f"weights {identity['weights'][:8]}, recipe {identity['recipe']}")
     return identity["name"] + (f" ({', '.join(details)})" if details else "")
 
 

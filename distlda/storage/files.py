@@ -132,6 +132,23 @@ def reading(url: str, block_bytes: int | None = None) -> Iterator[IO[bytes]]:
         yield stream
 
 
+@contextmanager
+def on_disk(url: str) -> Iterator[str]:
+    """The path of the file, or of a copy that lasts until the block ends."""
+    if is_local(url):
+        yield os.path.realpath(url, strict=True)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        _download(url, f"{folder}/copy")
+        yield f"{folder}/copy"
+
+
+@retried
+def _download(url: str, local_path: str) -> None:
+    fs, path = locate(url)
+    fs.get_file(path, local_path)
+
+
 @retried
 def stat(url: str) -> dict[str, Any] | None:
     fs, path = locate(url)

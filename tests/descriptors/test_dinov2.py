@@ -1,5 +1,6 @@
 import io
 import os
+from functools import partial
 
 import numpy as np
 import onnx
@@ -11,21 +12,15 @@ from scipy.special import erf, softmax
 from distlda.descriptors.encoder import load_encoders
 from distlda.descriptors.pretrained import checkpoints, dinov2
 from distlda.descriptors.pretrained.vit import build_graph
-from distlda.descriptors.pretrained.weights import read_weights
+from distlda.descriptors.pretrained.weights import open_weights
 from distlda.storage.descriptor import SavedDescriptor
 from tests.support.commands import distlda, free_port
+from tests.support.twins import layer_norm, linear_layer, pooled_features
 
 
 def forward(tensors, pixels):
     """DINOv2 as it is usually written, with no folding, rotation or quantisation."""
-
-    def linear(x, name):
-        return x @ tensors[f"{name}.weight"].reshape(-1, x.shape[-1]).T + tensors[f"{name}.bias"]
-
-    def norm(x, name):
-        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
-        return x * tensors[f"{name}.weight"] + tensors[f"{name}.bias"]
-
+    linear, norm = partial(linear_layer, tensors), partial(layer_norm, tensors)
     x = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     x = x.reshape(14, 4, 14, 4, 3).transpose(0, 2, 4, 1, 3).reshape(196, -1)
     x = np.vstack(
@@ -44,20 +39,18 @@ def forward(tensors, pixels):
         out = linear(hidden * (1 + erf(hidden / np.sqrt(2))) / 2, f"{at}.mlp.fc2")
         x = x + out * tensors[f"{at}.layer_scale2.lambda1"]
     x = norm(x, "layernorm")
-    return np.concatenate(
-        [half / np.linalg.norm(half) for half in (x[0], x[1:].mean(0))]
-    ) / np.sqrt(2)
+    return pooled_features(x[0], x[1:])
 
 
-@pytest.mark.parametrize(("quantise", "tolerance"), [(False, 1e-5), (True, 1e-2)])
+@pytest.mark.parametrize(("quantise", "tolerance"), [(False, 1e-4), (True, 1e-2)])
 def test_the_graph_agrees_with_numpy(weights, collection, tmp_path, quantise, tolerance):
-    graph = build_graph(
-        checkpoints.read_transformer("dinov2", read_weights("", str(weights))), quantise
-    )
+    with open_weights("", str(weights)) as found:
+        graph = build_graph(checkpoints.read_transformer("dinov2", found), quantise)
     (encode,) = load_encoders(SavedDescriptor.save(str(tmp_path), {"name": "dinov2"}, [graph]))
     tensors = safetensors.numpy.load_file(weights / "model.safetensors")
-    for path in sorted((collection / "images").iterdir())[:5]:
-        pixels = np.asarray(Image.open(path).resize((56, 56)))
+    drawn = [Image.open(path) for path in sorted((collection / "images").iterdir())[:5]]
+    for picture in [*drawn, Image.new("RGB", (9, 9), "white")]:
+        pixels = np.asarray(picture.resize((56, 56)))
         np.testing.assert_allclose(encode(pixels), forward(tensors, pixels), atol=tolerance)
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
@@ -65,7 +58,7 @@ def test_the_graph_agrees_with_numpy(weights, collection, tmp_path, quantise, to
 def test_no_pair_of_products_can_saturate_sixteen_bits(weights):
     graph = onnx.load(io.BytesIO(checkpoints.build("dinov2", str(weights))[1])).graph
     matrices = [onnx.numpy_helper.to_array(t) for t in graph.initializer if t.data_type == t.INT8]
-    assert len(matrices) == 12
+    assert len(matrices) == 13
     assert 2 * 255 * max(int(np.abs(matrix).max()) for matrix in matrices) < 2**15
 
 

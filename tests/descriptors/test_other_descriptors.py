@@ -1,5 +1,7 @@
 """SigLIP, a user's own encoder, the classic descriptors, and joining them."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -13,21 +15,16 @@ import distlda
 from distlda.descriptors.classic import cpam, histograms, sift
 from distlda.descriptors.pretrained import checkpoints, descriptor
 from distlda.descriptors.pretrained.vit import build_graph
-from distlda.descriptors.pretrained.weights import read_weights
+from distlda.descriptors.pretrained.weights import open_weights
 from tests.support.generated import write_tiny_siglip
+from tests.support.twins import layer_norm, linear_layer, pooled_features
 
 PIXELS = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
 
 
 def siglip_tokens(tensors, pixels):
     """As the model is usually written. Returns the pooled output and the patch tokens."""
-
-    def linear(x, name):
-        return x @ tensors[f"{name}weight"].reshape(-1, x.shape[-1]).T + tensors[f"{name}bias"]
-
-    def norm(x, name):
-        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
-        return x * tensors[f"{name}weight"] + tensors[f"{name}bias"]
+    linear, norm = partial(linear_layer, tensors, dot=""), partial(layer_norm, tensors, dot="")
 
     def attend(*qkv):
         q, k, v = (x.reshape(-1, 2, 16) for x in qkv)
@@ -59,20 +56,19 @@ def unit(x):
     return x / np.linalg.norm(x, axis=-1, keepdims=True)
 
 
-@pytest.mark.parametrize(("quantise", "tolerance"), [(False, 1e-5), (True, 1e-2)])
+@pytest.mark.parametrize(("quantise", "tolerance"), [(False, 1e-4), (True, 1e-2)])
 def test_siglips_graph_agrees_with_numpy(tmp_path, quantise, tolerance):
     named = safetensors.numpy.load_file(write_tiny_siglip(tmp_path) / "model.safetensors")
     pooled, tokens = siglip_tokens(
         {n.removeprefix("vision_model."): t for n, t in named.items()}, PIXELS
     )
-    model = checkpoints.read_transformer("siglip", read_weights("", str(tmp_path)))
+    with open_weights("", str(tmp_path)) as found:
+        model = checkpoints.read_transformer("siglip", found)
     whole, local = (
         descriptor.make_encoder({}, build_graph(model, quantise, p), "cpu")(PIXELS)
         for p in (False, True)
     )
-    np.testing.assert_allclose(
-        whole, unit(np.hstack([unit(pooled), unit(tokens.mean(0))])), atol=tolerance
-    )
+    np.testing.assert_allclose(whole, pooled_features(pooled, tokens), atol=tolerance)
     # Regions are rotated, so they are compared by their angles. The last row's are single tokens.
     regions, expected = unit(local[-6:].astype(float)), unit(tokens[-6:])
     np.testing.assert_allclose(regions @ regions.T, expected @ expected.T, atol=0.03)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import digamma, expit, gammaln, logit, logsumexp, softmax, xlogy
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
 
 
 class Dense(NamedTuple):
@@ -154,3 +156,20 @@ def corr_lda_e_step(counts, tags, pi, beta, alpha, rounds, tolerance):
         return csr_array(ones, (size, index.size)) @ values.reshape(index.size, -1)
 
     return gamma, by(words, phi, len(pi)), by(labels, lam @ phi, len(beta))
+
+
+def linear_layer(tensors, x, name, dot="."):
+    weight = tensors[f"{name}{dot}weight"]
+    return x @ weight.reshape(-1, x.shape[-1]).T + tensors[f"{name}{dot}bias"]
+
+
+def layer_norm(tensors, x, name, dot="."):
+    x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+    return x * tensors[f"{name}{dot}weight"] + tensors[f"{name}{dot}bias"]
+
+
+def pooled_features(summary, tokens):
+    """Generalised max pooling is a ridge regression from each unit token to 1."""
+    regression = Ridge(alpha=3, fit_intercept=False)
+    pooled = regression.fit(normalize(tokens), np.ones(len(tokens))).coef_
+    return (normalize([summary, pooled]) * np.sqrt([[1 / 3], [2 / 3]])).ravel()

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from distlda.descriptors.pretrained.tensors import Tensors
-from distlda.descriptors.pretrained.vit import Layer, Transformer
+from distlda.descriptors.pretrained.tensors import Reader, Tensors
+from distlda.descriptors.pretrained.transformer import Layer, Transformer
 
 REPOSITORY = "facebook/dinov2-small"
 SUPPORTED = "DINOv2 small, base or large"
@@ -23,8 +23,8 @@ def sizes(config: dict[str, Any]) -> tuple[int, int] | None:
     return GRID * config["patch_size"], config["hidden_size"]
 
 
-def read_transformer(arrays: dict[str, np.ndarray], config: dict[str, Any]) -> Transformer:
-    tensors = Tensors(arrays)
+def read_transformer(read: Reader, config: dict[str, Any]) -> Transformer:
+    tensors = Tensors(read)
 
     def layer(at: str) -> Layer:
         gains = [np.diag(tensors[f"{at}.layer_scale{i}.lambda1"]) for i in (1, 2)]

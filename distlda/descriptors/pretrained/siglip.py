@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from distlda.descriptors.pretrained.tensors import Tensors
-from distlda.descriptors.pretrained.vit import Affine, Layer, PoolingHead, Transformer
+from distlda.descriptors.pretrained.tensors import Reader, Tensors
+from distlda.descriptors.pretrained.transformer import Affine, Layer, PoolingHead, Transformer
 
 REPOSITORY = "google/siglip-base-patch16-224"
 SUPPORTED = "SigLIP at a fixed resolution"
@@ -30,13 +30,12 @@ def sizes(config: dict[str, Any]) -> tuple[int, int] | None:
     if config.get("model_type") not in ("siglip", "siglip_vision_model"):
         return None
     vision = _vision(config)
-    return vision["image_size"] // vision["patch_size"] * vision["patch_size"], vision[
-        "hidden_size"
-    ]
+    side = vision["image_size"] // vision["patch_size"] * vision["patch_size"]
+    return side, vision["hidden_size"]
 
 
-def read_transformer(arrays: dict[str, np.ndarray], config: dict[str, Any]) -> Transformer:
-    tensors, vision = Tensors(arrays, "vision_model."), _vision(config)
+def read_transformer(read: Reader, config: dict[str, Any]) -> Transformer:
+    tensors, vision = Tensors(read, "vision_model."), _vision(config)
 
     def layer(at: str) -> Layer:
         return Layer(

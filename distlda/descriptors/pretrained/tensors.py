@@ -1,17 +1,21 @@
 """A checkpoint's tensors, as the `transformers` library names and lays them out."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from distlda.descriptors.pretrained.vit import Affine
+from distlda.descriptors.pretrained.transformer import Affine
+
+Reader = Callable[[str], np.ndarray]
 
 
 class Tensors:
-    def __init__(self, tensors: dict[str, np.ndarray], prefix: str = "") -> None:
-        self._tensors = tensors
+    def __init__(self, read: Reader, prefix: str = "") -> None:
+        self._read = read
         self._prefix = prefix
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._tensors[self._prefix + name].astype(np.float64)
+        return self._read(self._prefix + name).astype(np.float32, copy=False)
 
     def linear(self, name: str) -> Affine:
         return Affine(self[f"{name}.weight"].T, self[f"{name}.bias"])

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,23 +20,25 @@ FILES = ("config.json", "model.safetensors")
 class Weights:
     origin: str
     config: dict[str, Any]
-    safetensors: bytes
+    path: str  # of the tensors, on this machine
 
-    @property
     def digest(self) -> str:
-        return hashlib.sha256(self.safetensors).hexdigest()
+        with open(self.path, "rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def read_weights(repository: str, folder: str | None) -> Weights:
-    urls = [f"{folder}/{name}" if folder else _download(repository, name) for name in FILES]
-    try:
-        config, safetensors = (files.read(url) for url in urls)
-        return Weights(folder or repository, json.loads(config), safetensors)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        raise DistldaError(
-            f"{folder} does not hold the encoder. Put {' and '.join(FILES)} from "
-            f"https://huggingface.co/{repository} there."
-        ) from None
+@contextmanager
+def open_weights(repository: str, folder: str | None) -> Iterator[Weights]:
+    config, tensors = (f"{folder}/{n}" if folder else _download(repository, n) for n in FILES)
+    with ExitStack() as exits:
+        try:
+            read = json.loads(files.read(config)), exits.enter_context(files.on_disk(tensors))
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise DistldaError(
+                f"{folder} does not hold the encoder. Put {' and '.join(FILES)} from "
+                f"https://huggingface.co/{repository} there."
+            ) from None
+        yield Weights(folder or repository, *read)
 
 
 def _download(repository: str, name: str) -> str:
