@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 TAGS_PER_IMAGE = 5
 BANDS = 100
 LOWEST_BAND = 0.01
+_NO_BANDS = np.zeros((3, BANDS))
 
 
 def best_tags(scores: np.ndarray, count: int) -> np.ndarray:
@@ -53,7 +54,7 @@ def tally(
         (scores >= threshold).sum(axis=0),
         np.bincount(columns[true_scores >= threshold], minlength=tags),
     ]
-    bands = _bands(scores, true_scores) if probabilities else np.zeros((3, BANDS))
+    bands = _bands(scores, true_scores) if probabilities else _NO_BANDS
     return add_tallies(Tally(np.array(counts), columns, true_scores, bands))
 
 
@@ -106,20 +107,28 @@ def finalize(
     total: Tally, outranking: np.ndarray, unknown_tags: int = 0, unknown_uses: int = 0
 ) -> dict[str, float]:
     """Means are over the tags that occur. One that the model does not know scores zero."""
+    decisions, came_true, expected = reliability(total)
+    occurring = len(np.unique(total.true_tags)) + unknown_tags
+    return _judge_decisions(total, unknown_tags, unknown_uses) | {
+        "map": float(average_precisions(total, outranking).sum() / occurring),
+        "calibration_error": float(np.abs(expected - came_true).sum() / max(1, decisions.sum())),
+    }
+
+
+def _judge_decisions(
+    total: Tally, unknown_tags: int = 0, unknown_uses: int = 0
+) -> dict[str, float]:
     given, right, given_above, right_above = total.counts
     true = np.bincount(total.true_tags, minlength=len(given))
     occurring = np.count_nonzero(true) + unknown_tags
     precision = (right / np.maximum(given, 1)).sum() / occurring
     recall = (right / np.maximum(true, 1)).sum() / occurring
-    decisions, came_true, expected = reliability(total)
     return {
         "precision": float(precision),
         "recall": float(recall),
         "f1": float(2 * precision * recall / (precision + recall or 1)),
         "n_plus": int(np.count_nonzero(right)),
-        "map": float(average_precisions(total, outranking).sum() / occurring),
         "micro_f1": float(2 * right_above.sum() / (given_above.sum() + true.sum() + unknown_uses)),
-        "calibration_error": float(np.abs(expected - came_true).sum() / max(1, decisions.sum())),
     }
 
 
@@ -140,15 +149,32 @@ def best_threshold(scores: np.ndarray, truth: csr_array) -> float:
     return float((true[best] + everything[max(below[best] - 1, 0)]) / 2)
 
 
-def accuracy(scores: np.ndarray, truth: csr_array) -> float:
+def accuracy(scores: np.ndarray, truth: csr_array, folds: np.ndarray | None = None) -> float:
     """The one number that settings are chosen by: the mean of F1, mAP and the best micro-F1."""
     if truth.nnz == 0:
         return 0.0
-    return mean_accuracy(measure(scores, truth, best_threshold(scores, truth), probabilities=False))
+    total = tally(scores, truth, best_threshold(scores, truth), probabilities=False)
+    ranking = mean_average_precision(scores, truth, folds)
+    return mean_accuracy(_judge_decisions(total) | {"map": ranking})
 
 
-def mean_average_precision(scores: np.ndarray, truth: csr_array) -> float:
-    return measure(scores, truth, 0.0, probabilities=False)["map"] if truth.nnz else 0.0
+def mean_average_precision(
+    scores: np.ndarray, truth: csr_array, folds: np.ndarray | None = None
+) -> float:
+    """Given each row's fold, a tag's is its mean over the folds that have it.
+
+    One ranking of all folds would mislead: the more of a tag's images a fold holds, the fewer its
+    model saw. That favours whichever settings least heed how common a tag is.
+    """
+    folds = np.zeros(len(scores), int) if folds is None else folds
+    sums, seen = np.zeros((2, scores.shape[1]))
+    for fold in np.unique(folds):
+        own, true = scores[folds == fold], truth[folds == fold]
+        rows, columns = true.nonzero()
+        total = add_tallies(Tally(np.zeros((4, len(sums))), columns, own[rows, columns], _NO_BANDS))
+        sums += average_precisions(total, count_outranking(own, true, total))
+        seen[np.unique(columns)] += 1
+    return float(np.mean(sums[seen > 0] / seen[seen > 0])) if truth.nnz else 0.0
 
 
 def mean_accuracy(found: dict[str, float]) -> float:

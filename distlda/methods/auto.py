@@ -52,12 +52,13 @@ def _choose_blend(
         logits.append(curve.logits(held["held_scores"][shared]))
         curves[f"{name}-curve"] = curve.to_array()
     mixed = {blend: _mix(logits, [1 - blend, blend]) for blend in {0, 1, *blends}}
-    found = {blend: accuracy(scores, truth) for blend, scores in mixed.items()}
-    ranking = {blend: mean_average_precision(mixed[blend], truth) for blend in blends}
-    usual, needed = blends[0], SURE_GAIN / max(1, truth.nnz) ** 0.5
+    usual, needed, folds = blends[0], SURE_GAIN / max(1, truth.nnz) ** 0.5, sample.fold[rows]
+    ranking = {blend: mean_average_precision(mixed[blend], truth, folds) for blend in blends}
     good = [blend for blend in blends if ranking[blend] >= ranking[usual] - MAP_GIVEN_UP]
-    blend = max(good, key=lambda blend: found[blend] + needed * (blend == usual))
-    by_part = {"csgm-lda": found[0], "ridge": found[1], "blend": found[blend]}
+    blend = max(good, key=lambda b: accuracy(mixed[b], truth, folds) + needed * (b == usual))
+    # Shown to users, so ranked as one set: within a small fold, any tag is easy to rank.
+    shown = {"csgm-lda": 0, "ridge": 1, "blend": blend}
+    by_part = {name: accuracy(mixed[weight], truth) for name, weight in shown.items()}
     held_out = {"held_rows": rows, "held_scores": mixed[blend]}
     return blend, by_part, curves, held_out
 

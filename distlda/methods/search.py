@@ -17,7 +17,7 @@ from distlda.storage.arrays import Arrays
 MOST_MOVES = 5
 # Smaller gains are noise, and leave the simpler or the default value in place.
 MARGIN = 1e-3
-Judge = Callable[[np.ndarray, csr_array], float]
+Judge = Callable[[np.ndarray, csr_array, np.ndarray], float]  # of scores, true tags and folds
 Fold = Callable[[Any], np.ndarray]  # from settings to the scores of its held-out rows
 
 
@@ -31,13 +31,16 @@ def climb(
     settings: Any,
     names: Sequence[str],
     score: Fold,
-    truth: csr_array,
+    sample: Sample,
     rows: np.ndarray,
     judge: Judge = accuracy,
 ) -> Candidate:
-    """Move each of the `names` settings in turn, for as long as that helps."""
-    scores = score(settings)
-    best = judge(scores, truth)
+    """Move each of the `names` settings in turn, for as long as that helps.
+
+    `score` gives the scores of the sample's `rows`.
+    """
+    scores, truth, folds = score(settings), sample.rows.tags[rows], sample.fold[rows]
+    best = judge(scores, truth, folds)
     for name in names:
         start, factor = settings.SEARCHED[name]
         for step in (1 / factor, factor):
@@ -50,7 +53,7 @@ def climb(
                 if not trial.is_valid():
                     break
                 trial_scores = score(trial)
-                found = judge(trial_scores, truth)
+                found = judge(trial_scores, truth, folds)
                 if found <= best + MARGIN:
                     break
                 settings, best, scores = trial, found, trial_scores
@@ -75,7 +78,7 @@ def search_folds(
         return np.concatenate([fold(trial) for fold in folds])
 
     names = settings.left_open() if names is None else names
-    return climb(settings, names, score, sample.rows.tags[rows], rows, judge)
+    return climb(settings, names, score, sample, rows, judge)
 
 
 def topic_counts(images: int, topics: int | None, counts: Sequence[int], least: int) -> list[int]:

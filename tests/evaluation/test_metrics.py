@@ -81,3 +81,17 @@ def test_no_threshold_beats_the_best(seed):
         truth, scores >= metrics.best_threshold(scores, csr_array(truth)), average="micro"
     )
     assert best == max(f1_score(truth, scores >= t, average="micro") for t in np.unique(scores))
+
+
+def test_over_folds_each_tag_is_ranked_within_those_that_have_it():
+    rng = np.random.default_rng(0)
+    truth, folds = rng.random((90, 12)) < np.geomspace(0.01, 0.5, 12), np.arange(90) % 3
+    scores = truth + rng.normal(size=truth.shape) + 5 * rng.normal(size=(3, 12))[folds]
+    each = [
+        [average_precision_score(t[folds == f], s[folds == f]) for f in set(folds[t])]
+        for t, s in zip(truth.T, scores.T, strict=True)
+    ]
+    expected = np.mean([np.mean(own) for own in each if own])
+    assert metrics.mean_average_precision(scores, csr_array(truth), folds) == pytest.approx(
+        expected
+    )

@@ -12,6 +12,7 @@ from distlda.evaluation.metrics import measure
 from distlda.methods.baselines import css_lda, tagprop, two_pass_knn, voting
 from distlda.methods.corr_lda.inference import infer
 from distlda.methods.registry import NAMES, find_method
+from distlda.methods.sample import make_sample
 from distlda.methods.search import climb
 from distlda.methods.sphere import on_sphere
 from tests.support.generated import as_rows, planted, planted_bags
@@ -107,15 +108,15 @@ def test_tiny_sets_and_scores_that_do_not_depend_on_the_batch(name):
 
 @pytest.mark.parametrize("method", NAMES)
 def test_a_search_that_always_gains_stays_within_the_settings_limits(method):
-    kind = find_method(method).Settings
+    kind, sample = find_method(method).Settings, make_sample(as_rows(*planted(10)[:2]))
     for sign in (-1, 1):
         for name in kind.SEARCHED:
             found = climb(
                 kind(),
                 [name],
                 lambda trial, n=name: trial.value(n),
-                None,
-                None,
-                lambda v, _, s=sign: s * np.log(v),
+                sample,
+                np.arange(10),
+                lambda v, *_, s=sign: s * np.log(v),
             )
             assert sign * (kind(**dict(found.settings)).value(name) - kind().value(name)) > 0

@@ -120,3 +120,15 @@ def test_a_threshold_holds_its_precision_on_new_images():
     for tags in ([0, 1], [1]):
         given = scores[20_000:, tags] >= threshold_for(0.6, decisions, np.array(tags))
         assert truth[20_000:, tags][given].mean() == pytest.approx(0.62, abs=0.05)
+
+
+def test_rare_tags_do_not_push_the_search_to_a_ridge_that_is_worse_on_new_images():
+    rng = np.random.default_rng(0)
+    tags = np.eye(100, dtype=bool)[rng.integers(100, size=3400)]
+    features = tags @ rng.normal(size=(100, 30)) + 1.5 * rng.normal(size=(3400, 30))
+
+    def on_new_images(**settings):
+        model = Ridge(sharpness=1.3, **settings).fit(features[:400], tags[:400])
+        return model.score(features[400:], tags[400:])
+
+    assert on_new_images() >= on_new_images(ridge=0.3) > on_new_images(ridge=0.03) + 0.01

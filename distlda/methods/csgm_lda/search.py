@@ -96,7 +96,7 @@ def retune(
         return odds(held.features, *map(trial.value, TEMPERATURES))
 
     names = [n for n in _open_settings(given.having(topics=settings.topics)) if n in TEMPERATURES]
-    found = climb(settings, names, held_out_odds, held.tags, np.flatnonzero(sample.fold == 0))
+    found = climb(settings, names, held_out_odds, sample, np.flatnonzero(sample.fold == 0))
     if settings.scoring != "odds":
         found.held_out["held_scores"] = scorer_for(model, found.settings)(held.features)
     return found
