@@ -22,7 +22,7 @@ from distlda.sources.source import check_source
 from distlda.storage import files
 from distlda.storage.folder import OwnedFolder
 from distlda.storage.model import ModelFolder
-from distlda.storage.segments import make_keys
+from distlda.storage.segments import short_name
 from distlda.storage.store import FeatureStore
 
 log = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ def _compare_on(
 
 def _store_name(descriptor: str | None) -> str:
     name = descriptor or "default"
-    return name if ":" not in name else f"onnx-{make_keys([name])[0].as_py().hex()[:12]}"
+    return name if ":" not in name else f"onnx-{short_name(name)[:12]}"
 
 
 def _run_cell(

@@ -34,12 +34,12 @@ def _store(url: str) -> dict[str, Any]:
 
 
 def _model(url: str) -> dict[str, Any]:
-    from distlda.pipeline.scoring import LoadedModel
+    from distlda.pipeline.scoring import describe_topics
 
     folder = ModelFolder(url).open()
     described = {name: value for name, value in folder.model.items() if name != "parts"}
     identity = folder.descriptor.identity
-    topics = LoadedModel(folder.model, folder.part_urls, identity).describe_topics()
+    topics = describe_topics(folder.model, folder.part_urls)
     return described | {"descriptor": identity} | ({"topics": topics} if topics else {})
 
 

@@ -19,7 +19,7 @@ from distlda.methods.data import tag_matrix
 from distlda.pipeline.features import Features
 from distlda.pipeline.locate import locator
 from distlda.pipeline.run import Run
-from distlda.pipeline.scoring import LoadedModel
+from distlda.pipeline.scoring import LoadedModel, describe_topics
 from distlda.sources.decoder import BadImageError, decode_pixels
 from distlda.sources.fetch import fetch
 from distlda.sources.listing import Entry, batches, to_entries
@@ -45,7 +45,8 @@ def write_report(
     threshold = run.summary["threshold"]
     each = [task(_find, loaded, partition=p, threshold=threshold) for p in partitions]
     found, topics = run.engine.compute(
-        tree_reduce(findings.merge, each), task(LoadedModel.describe_topics, loaded)
+        tree_reduce(findings.merge, each),
+        task(describe_topics, model=folder.model, urls=folder.part_urls),
     )
     topics = topics[:TOPICS_SHOWN]
     shown = {topic["topic"] - 1 for topic in topics}

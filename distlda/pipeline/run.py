@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from distlda import __version__
 from distlda.engine.engine import Engine
 from distlda.errors import DistldaError, TooManyFailuresError, UsageError
@@ -41,6 +43,7 @@ class Run:
         self.exits = exits
         self.engine = Engine(request.workers, request.scheduler)
         self.too_many_failures: str | None = None
+        self.failures: list[pa.Table] = []
         self._claimed: dict[str, Any] = {}
         self._outer = self
         self.summary: dict[str, Any] = {

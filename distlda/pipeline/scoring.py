@@ -34,20 +34,14 @@ class LoadedModel:
     """`stored` is the identity of the features that it will be given."""
 
     def __init__(self, model: dict[str, Any], urls: dict[str, str], stored: Identity) -> None:
-        names = [name for name in urls if name not in (SEEN, DECISIONS)]
-        parts = dict(zip(names, files.concurrently(read_group, map(urls.get, names)), strict=True))  # type: ignore[arg-type]
+        parts = _read_parts(urls)
         self.tags: list[str] = model["tags"]
         self._model, self._urls = model, urls
-        identity, method = model["descriptor"]["identity"], find_method(model["method"])
         self._stages: list[Transform] = []
         if SECOND_STAGE in parts:
-            self._stages.append(second_stage(parts[SECOND_STAGE], identity))
-        self.conversion = None
+            self._stages.append(second_stage(parts[SECOND_STAGE], model["descriptor"]["identity"]))
         if "conversion" in model:
-            counts, settings = method.INPUT == "counts", ConversionSettings(**model["conversion"])
-            own = {name: part for name, part in parts.items() if conversion.is_own_part(name)}
-            self.conversion = conversion.Conversion(identity, stored, counts, settings, own)
-            self._stages.append(self.conversion)
+            self._stages.append(_conversion(model, parts, stored))
         calibration = Calibration(**model["calibration"])
         self.tagger = Tagger(model["method"], model["settings"], calibration, len(self.tags), parts)
 
@@ -63,22 +57,7 @@ class LoadedModel:
     @cached_property
     def topics(self) -> Topics | None:
         """Read again, because scoring keeps only what it needs of a large model."""
-        method = find_method(self._model["method"])
-        parts = {name: read_group(url) for name, url in self._urls.items() if name != SEEN}
-        return method.make_topics(parts, method.Settings(**self._model["settings"]))
-
-    def describe_topics(self) -> list[dict[str, Any]]:
-        """Each topic's number, share and likeliest tags or words, the largest first."""
-        if self.topics is None:
-            return []
-        kind, names = "tags", self.tags
-        if not find_method(self._model["method"]).USES_TAGS and self.conversion:
-            kind, names = "words", self.conversion.words()
-        share, best = self.topics.share, best_tags(self.topics.weights, TOP_OF_TOPIC)
-        return [
-            {"topic": k + 1, "share": float(share[k]), kind: [names[i] for i in best[k]]}
-            for k in np.argsort(-share, kind="stable").tolist()
-        ]
+        return _topics(self._model, _read_parts(self._urls))
 
     @cached_property
     def seen(self) -> Arrays | None:
@@ -88,6 +67,40 @@ class LoadedModel:
         for stage in self._stages:
             blocks = stage(blocks)
         return blocks
+
+
+def _read_parts(urls: dict[str, str]) -> dict[str, Arrays]:
+    wanted = {name: url for name, url in urls.items() if name not in (SEEN, DECISIONS)}
+    return dict(zip(wanted, files.concurrently(read_group, wanted.values()), strict=True))
+
+
+def _conversion(
+    model: dict[str, Any], parts: dict[str, Arrays], stored: Identity
+) -> conversion.Conversion:
+    counts, settings = find_method(model["method"]).INPUT == "counts", model["conversion"]
+    own = {name: part for name, part in parts.items() if conversion.is_own_part(name)}
+    identity = model["descriptor"]["identity"]
+    return conversion.Conversion(identity, stored, counts, ConversionSettings(**settings), own)
+
+
+def _topics(model: dict[str, Any], parts: dict[str, Arrays]) -> Topics | None:
+    method = find_method(model["method"])
+    return method.make_topics(parts, method.Settings(**model["settings"]))
+
+
+def describe_topics(model: dict[str, Any], urls: dict[str, str]) -> list[dict[str, Any]]:
+    """Each topic's number, share and likeliest tags or words, the largest first."""
+    parts = _read_parts(urls)
+    if (topics := _topics(model, parts)) is None:
+        return []
+    kind, names = "tags", model["tags"]
+    if not find_method(model["method"]).USES_TAGS:
+        kind, names = "words", _conversion(model, parts, model["descriptor"]["identity"]).words()
+    best = best_tags(topics.weights, TOP_OF_TOPIC)
+    return [
+        {"topic": k + 1, "share": float(topics.share[k]), kind: [names[i] for i in best[k]]}
+        for k in np.argsort(-topics.share, kind="stable").tolist()
+    ]
 
 
 def load_for(

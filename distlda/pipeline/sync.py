@@ -82,7 +82,10 @@ def _encode(run: Run, store: FeatureStore, catalogue: Catalogue, todo: pa.Table)
 
 
 def report_failures(run: Run, failures: pa.Table, newly_failed: int, tried: int) -> None:
-    table = run.output.write_failures(failures) if run.output else None
+    run.failures.append(failures)
+    # `compare` meets two sources, and each of them again for every descriptor.
+    listed = pa.concat_tables(run.failures).group_by(failures.column_names, use_threads=False)
+    table = run.output.write_failures(listed.aggregate([])) if run.output else None
     run.summary.update(failed=len(failures), failures=table)
     # With nowhere to keep a table, the log is the list.
     for row in failures.slice(0, FAILURES_SHOWN if table else None).to_pylist():

@@ -13,7 +13,7 @@ from distlda.sources.tables.batch import Batch
 from distlda.sources.tags import TAG_LISTS
 from distlda.sources.walk import find_file
 from distlda.storage.blocks import Block
-from distlda.storage.catalogue import Catalogue, is_found
+from distlda.storage.catalogue import Catalogue
 from distlda.storage.descriptor import TABLE, Identity, SavedDescriptor, label
 from distlda.storage.segments import Receipt, make_keys, write_segment
 from distlda.storage.store import FeatureStore
@@ -36,7 +36,7 @@ def sync_table(run: Run, store: FeatureStore, batches: Iterator[Batch], wanted: 
         # The same bytes give other counts once the vocabulary beside them changes.
         words = make_keys(["\0".join(w for m in batch.members for w in m.get("columns", ()))])[0]
         keys = make_keys(f"{place}\0{version}\0{words}" for place in places)
-        if store.descriptor is None or not is_found(catalogue.stored_places(keys)).all():
+        if not catalogue.has_committed(keys):
             # No receipt is written: its counts mean nothing until their words are committed.
             catalogue.add(Receipt(write_segment(store.url, *blocks), keys.to_pylist(), []))
             computed += len(keys)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from distlda.errors import UnclearTagsError
-from distlda.sources.listing import suffix_of
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.sidecars import (
     JOURNAL,
@@ -22,6 +21,7 @@ from distlda.sources.sidecars import (
 from distlda.sources.tags import check_spaces, split_cells, tag_key
 from distlda.sources.walk import File
 from distlda.storage import files
+from distlda.storage.files import suffix_of
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """The table that every kind of source comes to."""
 
-import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -49,10 +48,6 @@ class Entry(NamedTuple):
 class Listing:
     table: pa.Table
     passed_over: Counter[str] = field(default_factory=Counter)  # what is no image, by kind
-
-
-def suffix_of(url: str) -> str:
-    return posixpath.splitext(url)[1].lower()
 
 
 def batches(items: Iterable[T], size: int = 16_384) -> Iterator[list[T]]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from distlda.errors import DistldaError, UnreachableError
 from distlda.sources import xmp
-from distlda.sources.listing import RAW_SUFFIXES, suffix_of
+from distlda.sources.listing import RAW_SUFFIXES
 from distlda.sources.sidecars import (
     JOURNAL,
     JOURNAL_FORMAT,
@@ -26,6 +26,7 @@ from distlda.sources.sidecars import (
 from distlda.sources.tags import tag_key
 from distlda.sources.text import decode_text
 from distlda.storage import files
+from distlda.storage.files import suffix_of
 
 
 def _digest(data: bytes | None) -> str | None:

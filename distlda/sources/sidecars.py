@@ -10,11 +10,12 @@ from typing import Any
 from distlda.errors import DistldaError, UnreachableError
 from distlda.sources import xmp
 from distlda.sources.annotations import read_voc
-from distlda.sources.listing import RAW_SUFFIXES, suffix_of
+from distlda.sources.listing import RAW_SUFFIXES
 from distlda.sources.tags import tag_key
 from distlda.sources.text import decode_text
 from distlda.sources.walk import File
 from distlda.storage import files
+from distlda.storage.files import suffix_of
 from distlda.storage.retry import is_transient, retried
 
 # In each folder that `export` wrote to: for each sidecar, what distlda added, and how to undo it.

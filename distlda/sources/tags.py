@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 Column = Any  # an Arrow array, whole or in chunks
 MAX_TAGS = 20_000
 TAG_LISTS = pa.list_(pa.string())
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 
 def tag_key(tag: str) -> str:
@@ -95,6 +95,12 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
+def list_starts(lists: pa.Array) -> np.ndarray:
+    """Where each list starts among the flattened values, and where the last one ends."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    return np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
+
+
 def _printed_lists(texts: Column) -> pa.Array | None:
     """pandas saves a list in a CSV as its text: ['sky', 'sea'], or ['sky' 'sea'] for an array."""
     pattern = r"""^\s*(\[\s*(['"].*['"])?\s*\])?\s*$"""
@@ -104,7 +110,9 @@ def _printed_lists(texts: Column) -> pa.Array | None:
     ):
         return None
     try:
-        quoted = (map(ast.literal_eval, _QUOTED.findall(text or "")) for text in texts.to_pylist())
+        quoted = (
+            map(ast.literal_eval, re.findall(QUOTED, text or "")) for text in texts.to_pylist()
+        )
         return pa.array(map(list, quoted), TAG_LISTS)
     except (ValueError, SyntaxError):
         return None
@@ -116,7 +124,7 @@ def _clean_lists(lists: pa.Array) -> pa.Array:
     spellings = pc.unique(flat)
     raw = spellings.to_pylist()
     cleaned = [[*filter(None, map(_clean, (text or "").splitlines()))] for text in raw]
-    edges = np.concatenate([[0], np.cumsum(pc.list_value_length(lists).fill_null(0))])
+    edges = list_starts(lists)
     if all([text] == tags for text, tags in zip(raw, cleaned, strict=True)):
         return pa.ListArray.from_arrays(edges, flat)
     each = pa.array(cleaned, TAG_LISTS).take(pc.index_in(flat, spellings))

@@ -1,6 +1,7 @@
 """Everything that a store knows, in memory while one run adds to it."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -51,10 +52,17 @@ class Catalogue:
     def places(self, keys: pa.ChunkedArray) -> pa.Table:
         return look_up(keys, _newest_first(self._places, PLACES))
 
-    def stored_places(self, keys: pa.Array) -> pa.Table:
-        """Among the rows that were committed before this run."""
-        committed = self._places[: len(self._store.sources)]
-        return look_up(pa.chunked_array([keys]), _newest_first(committed, PLACES))
+    def has_committed(self, keys: pa.Array) -> bool:
+        """Whether all were there before this run. Unlike `places`, it suits many small calls."""
+        known, asked = self._committed_keys, _as_text(keys)
+        return len(known) > 0 and np.array_equal(
+            known.take(np.searchsorted(known, asked), mode="clip"), asked
+        )
+
+    @cached_property
+    def _committed_keys(self) -> np.ndarray:
+        committed = _newest_first(self._places[: len(self._store.sources)], PLACES)
+        return np.sort(_as_text(committed["key"]))
 
     def failures(self, keys: pa.ChunkedArray) -> pa.Table:
         return look_up(keys, _newest_first(self._failures, FAILURES))
@@ -94,6 +102,10 @@ class Catalogue:
         self._sizes[segment] = len(keys)
         rows = np.arange(len(keys), dtype=np.int32)
         self._places.append(pa.table([keys, pa.repeat(segment, len(keys)), rows], schema=PLACES))
+
+
+def _as_text(keys: pa.Array) -> np.ndarray:
+    return keys.to_numpy(zero_copy_only=False).astype(f"S{KEY.byte_width}")
 
 
 def _newest_first(tables: Iterable[pa.Table], schema: pa.Schema) -> pa.Table:

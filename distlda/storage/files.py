@@ -91,6 +91,10 @@ def base_name(url: str) -> str:
     return url.rpartition("/")[2]
 
 
+def suffix_of(url: str) -> str:
+    return posixpath.splitext(url)[1].lower()
+
+
 def new_name() -> str:
     return uuid.uuid4().hex[:16]
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -28,7 +27,7 @@ def part_name(number: int) -> str:
 
 
 def result_at(url: str) -> "ResultFolder":
-    return ResultFile(url) if _suffix(url) in _WRITERS else ResultFolder(url)
+    return ResultFile(url) if files.suffix_of(url) in _WRITERS else ResultFolder(url)
 
 
 def open_result(url: str) -> "ResultFolder":
@@ -137,7 +136,7 @@ class ResultFile(ResultFolder):
         try:
             with files.reading(self._file) as stream:
                 yield SCHEMA.empty_table()
-                for table in _READERS[_suffix(self._file)](stream):
+                for table in _READERS[files.suffix_of(self._file)](stream):
                     yield pa.table(table).select(SCHEMA.names).cast(SCHEMA).drop_null()
         except (pa.ArrowException, KeyError) as error:
             raise DistldaError(f"{self._file} is no longer a distlda result ({error}).") from None
@@ -146,16 +145,12 @@ class ResultFile(ResultFolder):
         run = self.head["pending"]["run"]
         tables = (read_parquet(f"{self.url}/{run}/{part_name(i)}") for i in range(parts))
         with files.replacing(self._file, staging=self.url) as stream:
-            _WRITERS[_suffix(self._file)](stream, tables)
+            _WRITERS[files.suffix_of(self._file)](stream, tables)
             size = stream.tell()
             stream.seek(0)
             # Recorded first, so that the file is known as ours whenever the run is killed.
             self._record({"run": run, **record, "bytes": size, "sha256": _digest(stream)})
         self._remove_runs(but=set())
-
-
-def _suffix(url: str) -> str:
-    return posixpath.splitext(url)[1].lower()
 
 
 def _digest(stream: Any) -> str:

@@ -38,6 +38,11 @@ def make_keys(texts: Iterable[str]) -> pa.Array:
     return pa.array(digests, KEY)
 
 
+def short_name(*texts: str) -> str:
+    """A file name that stands for these."""
+    return make_keys(["\0".join(texts)])[0].as_py().hex()
+
+
 def write_segment(store: str, *blocks: Block) -> str:
     arrays, dimensions = {}, {}
     for number, block in enumerate(blocks):

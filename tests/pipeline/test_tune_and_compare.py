@@ -101,3 +101,16 @@ def test_a_grid_is_checked_before_anything_is_made(collection, tmp_path):
 )
 def test_every_job_file_is_valid(job):
     assert read_job(str(job), {})
+
+
+def test_compare_lists_the_failures_of_both_sources_once(collection, tmp_path):
+    for name in ("train", "test"):
+        rows = (collection / f"{name}.csv").read_text().replace("images/", f"{collection}/images/")
+        (tmp_path / f"{name}.csv").write_text(f"{rows.rstrip()}\nlost-{name}.jpg,sea\n")
+    options = {"method": "ridge", "descriptor": "colour,lbp", "out": tmp_path / "out"}
+    summary = distlda.compare(tmp_path / "train.csv", tmp_path / "test.csv", **options)
+    with open(summary["failures"], encoding="utf-8-sig") as stream:
+        assert [row["image"] for row in csv.DictReader(stream)] == [
+            "lost-train.jpg",
+            "lost-test.jpg",
+        ]

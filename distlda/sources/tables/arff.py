@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from distlda.errors import DistldaError
-from distlda.sources.listing import batches, suffix_of
+from distlda.sources.listing import batches
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tables.batch import (
     BATCH_ROWS,
@@ -19,13 +19,13 @@ from distlda.sources.tables.batch import (
     numbered_lines,
     to_counts,
 )
-from distlda.sources.tags import split_cells
+from distlda.sources.tags import QUOTED, split_cells
 from distlda.storage import files
+from distlda.storage.files import suffix_of
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
-_CELL = re.compile(rf"((?:{_QUOTED}|[^,])*),")
-_UNCOMMENTED = re.compile(rf"(?:{_QUOTED}|[^%])*")
+_ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
+_CELL = re.compile(rf"((?:{QUOTED}|[^,])*),")
+_UNCOMMENTED = re.compile(rf"(?:{QUOTED}|[^%])*")
 
 
 class _Attribute(NamedTuple):

@@ -13,7 +13,7 @@ from distlda.sources.delimited import find_column, find_tags_column
 from distlda.sources.manifest import open_parquet, read_labels, tags_of_rows
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tables.batch import BATCH_ROWS, Batch, bad_row, check_values, counts_member
-from distlda.sources.tags import is_list
+from distlda.sources.tags import is_list, list_starts
 from distlda.storage.blocks import Block, Frames
 from distlda.storage.descriptor import Identity
 from distlda.validation import unknown
@@ -97,12 +97,6 @@ def read_parquet_table(url: str, reading: Reading, use: TagUse) -> Iterator[Batc
             start += len(batch)
 
 
-def _starts(lists: pa.Array) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(pc.list_value_length(lists).fill_null(0))]).astype(
-        np.int64
-    )
-
-
 def _numbers(values: pa.Array, starts: np.ndarray, counts: bool) -> np.ndarray:
     numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     try:
@@ -115,7 +109,7 @@ def _numbers(values: pa.Array, starts: np.ndarray, counts: bool) -> np.ndarray:
 
 
 def _matrix(name: str, lists: pa.Array, widths: dict[str, int]) -> np.ndarray:
-    starts = _starts(lists)
+    starts = list_starts(lists)
     lengths = np.diff(starts)
     if len(lengths) == 0:
         if name not in widths:
@@ -134,7 +128,7 @@ def _dense(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[Identit
 
 
 def _frames(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[Identity, Block]:
-    starts = _starts(column)
+    starts = list_starts(column)
     try:
         values = _matrix(name, pc.list_flatten(column), widths)
     except BadRowError as error:
@@ -152,7 +146,7 @@ def _counts(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[Identi
         column = pa.array(pairs, pa.list_(pair))
     elif pa.types.is_map(column.type):
         column = pa.ListArray.from_arrays(column.offsets, column.values)
-    starts, entries = _starts(column), pc.list_flatten(column)
+    starts, entries = list_starts(column), pc.list_flatten(column)
     is_weighted = pa.types.is_struct(entries.type)
     keys, values = entries.flatten() if is_weighted else (entries, pa.repeat(1.0, len(entries)))
     words = pc.dictionary_encode(keys.cast(pa.string()).fill_null(""))

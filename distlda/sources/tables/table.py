@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from distlda.sources.delimited import find_column
-from distlda.sources.listing import suffix_of
 from distlda.sources.manifest import open_parquet
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tables.arff import read_arff
@@ -12,6 +11,7 @@ from distlda.sources.tables.batch import Batch
 from distlda.sources.tables.ldac import read_ldac
 from distlda.sources.tables.parquet import feature_columns, read_parquet_table
 from distlda.storage import files
+from distlda.storage.files import suffix_of
 
 Reader = Callable[[str, Reading, TagUse], Iterator[Batch]]
 _READERS = {".arff": read_arff, ".dat": read_ldac, ".ldac": read_ldac, ".lda-c": read_ldac}
