@@ -1,6 +1,7 @@
 """Lloyd's k-means, on dense or sparse points, in one task or as map and reduce.
 
-dask-ml's `KMeans` takes seconds to start and has no sparse input.
+dask-ml's `KMeans` takes seconds to start and has no sparse input. scikit-learn's takes a second
+to import, and seeds in float64.
 """
 
 from collections.abc import Sequence
@@ -54,9 +55,27 @@ def _move(centres: np.ndarray, sums: list[np.ndarray]) -> np.ndarray:
     return np.where(sizes > 0, totals / np.maximum(sizes, 1), centres).astype(np.float32)
 
 
+def spread_out(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Greedy k-means++: each centre is the best of a few drawn by their squared distance."""
+    squares, chosen = np.einsum("nd,nd->n", points, points), []
+    distances = np.full(len(points), np.inf, points.dtype)
+    tried = rng.integers(len(points), size=1)
+    for _ in range(count):
+        to_tried = squares[tried, None] - 2 * (points[tried] @ points.T) + squares
+        to_tried = np.clip(to_tried, 0, distances)
+        best = to_tried.sum(axis=1).argmin()
+        chosen.append(tried[best])
+        distances = to_tried[best]
+        mass = distances.cumsum(dtype=np.float64)
+        tried = np.searchsorted(mass, mass[-1] * rng.random(2 + int(np.log(count))))
+    return points[chosen]
+
+
 def refine(points: Any, centres: np.ndarray, rounds: int, spherical: bool = False) -> np.ndarray:
     for _ in range(rounds):
-        centres = _move(centres, _sums(points, centres, spherical))
+        before, centres = centres, _move(centres, _sums(points, centres, spherical))
+        if np.array_equal(before, centres):
+            break
     return centres
 
 

@@ -11,7 +11,7 @@ from distlda.methods.csgm_lda.odds import OddsScorer
 from distlda.methods.csgm_lda.parameters import Parameters
 from distlda.methods.csgm_lda.scoring import scorer_for
 from distlda.methods.csgm_lda.settings import Settings
-from distlda.methods.csgm_lda.start import Reduced, cluster, seed_model, whitening
+from distlda.methods.csgm_lda.start import Reduced, cluster, seed_model, whitening_gain
 from distlda.methods.csgm_lda.steps import CsGmSteps, count_blocks, infer, statistics
 from distlda.methods.data import Rows
 from distlda.methods.sample import Sample
@@ -33,9 +33,9 @@ class _Fold:
         judge: np.ndarray,
         settings: Settings,
     ) -> None:
-        self._fit = sample.rows._replace(features=reduced.coordinates).take(fit)
-        self._judge = reduced.coordinates[judge]
-        self._clusters = cluster(self._fit.features, settings.topics or 1, settings)
+        self._clusters = cluster(reduced.coordinates[fit], settings.topics or 1, settings)
+        turned = reduced.coordinates @ self._clusters.directions
+        self._fit, self._judge = sample.rows._replace(features=turned).take(fit), turned[judge]
         self._ridge: float | None = None
         self._odds: OddsScorer | None = None
         self._priors: dict[str, Any] | None = None
@@ -47,13 +47,11 @@ class _Fold:
         )
         if self._ridge != settings.value("whitening_ridge"):
             self._ridge = settings.value("whitening_ridge")
-            basis = whitening(self._clusters, settings)
-            self.judged = self._judge @ basis
-            self._seed = seed_model(self._clusters, basis, settings)
-            model, rows = (
-                steps.assemble(self._seed),
-                self._fit._replace(features=self._fit.features @ basis),
-            )
+            gain = whitening_gain(self._clusters, settings)
+            self.judged = self._judge * gain
+            self._seed = seed_model(self._clusters, self._clusters.directions * gain, settings)
+            model = steps.assemble(self._seed)
+            rows = self._fit._replace(features=self._fit.features * gain)
             self._assigned = (model, rows, infer(model, rows, shortlist=1))
         # Summed again each time, a block at a time: the sums are three times the model's size.
         sums = statistics(*self._assigned, steps.blocks)

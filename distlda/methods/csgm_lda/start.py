@@ -7,12 +7,14 @@ import dask
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from distlda.engine import kmeans
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.sample import Sample
 from distlda.storage.arrays import Arrays
 
 FIRST_ALPHA = 0.1
 KMEANS_ROUNDS = 20
+SEEDING_ROWS = 16  # for each topic; the sample is in random order
 
 
 class Reduced(NamedTuple):
@@ -45,9 +47,8 @@ def _principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
     # Only the "full" solver is exact. The sample is already on this worker, so nothing is sent out.
     pca = PCA(count, svd_solver="full")
     with threadpool_limits(1), dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", RuntimeWarning
-        )  # its variance ratios, if all rows are equal
+        # From its variance ratios, if all rows are equal.
+        warnings.simplefilter("ignore", RuntimeWarning)
         pca.fit(da.from_array(centred, chunks=-1, name=False))
     return np.ascontiguousarray(pca.components_.T, np.float32)
 
@@ -56,33 +57,28 @@ def cluster(coordinates: np.ndarray, topics: int, settings: Settings) -> Cluster
     centres = coordinates.mean(axis=0, keepdims=True)
     labels = np.zeros(len(coordinates), int)
     if topics > 1:
-        # dask-ml's k-means takes seconds to start, and this runs for each fold and each K.
-        from sklearn.cluster import KMeans
-        from sklearn.exceptions import ConvergenceWarning
-
-        count = min(topics, len(coordinates))
-        kmeans = KMeans(count, n_init=1, max_iter=KMEANS_ROUNDS, random_state=settings.seed)
-        with threadpool_limits(1), warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct images than topics
-            labels = kmeans.fit_predict(coordinates)
-        centres = kmeans.cluster_centers_
+        rng, count = np.random.default_rng(settings.seed), min(topics, len(coordinates))
+        centres = kmeans.spread_out(coordinates[: SEEDING_ROWS * count], count, rng)
+        centres = kmeans.refine(coordinates, centres, KMEANS_ROUNDS)
+        labels = kmeans.nearest(coordinates, centres)
     width = coordinates.shape[1]
     if not settings.whiten:
-        return Clusters(centres, np.full(width, coordinates.var()), np.eye(width))
+        return Clusters(centres, np.full(width, coordinates.var()), np.eye(width, dtype=np.float32))
     residual = coordinates - centres[labels]
     spread, directions = np.linalg.eigh((residual.T @ residual).astype(np.float64) / len(residual))
     # With about as many topics as images, nothing is left within them to set the scale.
-    return Clusters(centres, np.maximum(spread, 0) + 1e-3 * coordinates.var(), directions)
+    spread = np.maximum(spread, 0) + 1e-3 * coordinates.var()
+    return Clusters(centres, spread, directions.astype(np.float32))
 
 
-def whitening(clusters: Clusters, settings: Settings) -> np.ndarray:
-    """Decorrelates components within a topic, which is where the model takes them as independent.
+def whitening_gain(clusters: Clusters, settings: Settings) -> np.ndarray:
+    """For each of the directions. Along those, components are uncorrelated within a topic.
 
     The ridge keeps faint directions, whose means are mostly noise, below the variance floor of 1.
     """
     ridge = settings.value("whitening_ridge") * clusters.spread.mean() if settings.whiten else 0
     scale = np.sqrt(clusters.spread + ridge)
-    return (clusters.directions / np.where(scale > 0, scale, 1)).astype(np.float32)
+    return (1 / np.where(scale > 0, scale, 1)).astype(np.float32)
 
 
 def seed_model(clusters: Clusters, basis: np.ndarray, settings: Settings) -> Arrays:
@@ -105,6 +101,6 @@ def make_start(
     """
     coordinates = reduced.coordinates[sample.fold != 0] if hold_out else reduced.coordinates
     clusters = cluster(coordinates, settings.topics or 1, settings)
-    basis = whitening(clusters, settings)
+    basis = clusters.directions * whitening_gain(clusters, settings)
     projection = {"centre": reduced.centre, "basis": reduced.axes @ basis}
     return projection, seed_model(clusters, basis, settings)
