@@ -4,6 +4,7 @@ import csv
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import distlda
@@ -37,12 +38,12 @@ def interval(values):
     return f"{values[0]:.3f} ({low:.3f} to {high:.3f})"
 
 
-def run(found, source, test, vocabulary, *options):
+def run(found, source, test, loaded_test, vocabulary, *options):
     """Trains, and judges the scores that `annotate` gives."""
     model, out = fresh(found.work / "defaults-model"), fresh(found.work / "defaults.parquet")
     trained = command("train", source, model, *options)
     command("annotate", model, test, out, "--top-k", 10_000)
-    names, _, tags = load(test)
+    names, _, tags = loaded_test
     table = pq.read_table(out).to_pandas().pivot(index="image", columns="tag", values="score")
     scores = table.reindex(index=names, columns=vocabulary, fill_value=0).to_numpy()
     truth = tag_matrix(tags, vocabulary)
@@ -81,7 +82,7 @@ def against_probe(found, collection):
             source, options = train, ()
             if size == FEW:
                 source, options = few_images(found, collection, train, {names[r] for r in rows})
-            ours.append(run(found, source, test, vocabulary, *options))
+            ours.append(run(found, source, test, load(test), vocabulary, *options))
             seconds, (weights, _) = timed(lambda r=rows: fit_probe(features[r], truth[r]))
             scores = predict(weights, test_features)
             theirs.append((resampled(scores, tag_matrix(test_tags, vocabulary)), seconds))
@@ -95,13 +96,29 @@ def against_probe(found, collection):
         )
 
 
+def joined_tables(found, collection):
+    """The two stores as a table's columns, which are fused as `dinov2+siglip` is."""
+    tables = []
+    stores = (feature_stores(found, collection, name) for name in ("dinov2", "siglip"))
+    for first, second in zip(*stores, strict=True):
+        (names, dinov2, tags), (others, siglip, _) = load(first), load(second)
+        by_name = dict(zip(others, siglip, strict=True))
+        columns = {"dinov2": list(dinov2), "siglip": [by_name[name] for name in names]}
+        tables.append(fresh(first.with_suffix(".parquet")))
+        pq.write_table(pa.table({"image": names, "tags": tags, **columns}), tables[-1])
+    return tables
+
+
 def others(found, collection):
-    for descriptor, method in (("dinov2", "ridge"), ("siglip", "auto"), ("dinov2+siglip", "auto")):
-        if collection == "corel5k" or "+" not in descriptor:
-            train, test = feature_stores(found, collection, descriptor)
-            vocabulary = sorted(set().union(*load(train)[2], *load(test)[2]))
-            name = f"{collection}, {method} on {descriptor}"
-            report_run(name, *run(found, train, test, vocabulary, "--method", method))
+    stores = feature_stores(found, collection)
+    vocabulary = sorted(set().union(*(tags for store in stores for tags in load(store)[2])))
+    for name, sources, method in (
+        ("dinov2", stores, "ridge"),
+        ("siglip", feature_stores(found, collection, "siglip"), "auto"),
+        ("dinov2+siglip", joined_tables(found, collection), "auto"),
+    ):
+        figures = run(found, *sources, load(stores[1]), vocabulary, "--method", method)
+        report_run(f"{collection}, {method} on {name}", *figures)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Every command and its Python function: time, peak memory, and the floor that the time has.
 
-A floor is the encoder alone on decoded pixels, or else reading the stored bytes, or else the one
-matrix product of features and tags that any linear method needs. It uses every core.
+A floor uses every core. It is decoding and the encoder alone, or else moving the bytes alone and,
+where features are read, the one product of features and tags that any linear method needs.
 """
 
 import json
@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache, partial
 
 import fsspec
 import numpy as np
@@ -21,6 +22,7 @@ from benchmarks.generated import mixed_photos
 from benchmarks.harness import arguments, fresh, peak_memory, report, timed
 from distlda.descriptors.encoder import load_encoders
 from distlda.methods.registry import NAMES
+from distlda.pipeline.demo import IMAGES
 from distlda.sources.decode import decode
 from distlda.storage.store import FeatureStore
 from tests.support.servers import S3Server
@@ -75,81 +77,96 @@ def encoder_floor(store, manifest):
     return decoding, on_every_core(lambda _: [encode(pixels) for encode in encoders], 60)
 
 
+def read_all(url):
+    """The seconds, and the bytes read."""
+    fs, path = fsspec.core.url_to_fs(str(url), use_listings_cache=False)
+    seconds, contents = timed(lambda: fs.cat(fs.find(path)))
+    return seconds, sum(map(len, contents.values()))
+
+
 def stored_floor(store, images):
-    fs, path = fsspec.core.url_to_fs(str(store), use_listings_cache=False)
-    reading, chunks = timed(lambda: fs.cat(fs.find(f"{path}/segments")))
-    features = np.ones((images, sum(map(len, chunks.values())) // (4 * images)), np.float32)
+    reading, size = read_all(f"{store}/segments")
+    features = np.ones((images, size // (4 * images)), np.float32)
     return reading + timed(lambda: features @ np.ones((features.shape[1], TAGS), np.float32))[0]
 
 
+def writing_floor(folder):
+    """Writing those files again, without waiting for the disk."""
+    fs, path = fsspec.core.url_to_fs(str(folder), use_listings_cache=False)
+    contents = {f"{name}.copy": data for name, data in fs.cat(fs.find(path)).items()}
+    return timed(lambda: fs.pipe(contents))[0]
+
+
+def upload(manifest):
+    names = [line.partition(",")[0] for line in manifest.read_text().splitlines()[1:]]
+    names.append(manifest.name)
+    fsspec.filesystem("s3").put(
+        [str(manifest.parent / name) for name in names], [f"bench/photos/{name}" for name in names]
+    )
+    return f"s3://bench/photos/{manifest.name}"
+
+
 class Timer:
-    def __init__(self, found, place, size, api):
-        self.found, self.labels, self.size = (
-            found,
-            {"place": place, "images": size, "api": api},
-            size,
-        )
-        self.manifest = self.source = mixed_photos(found.data, found.work / "mixed", size)
-        self.folder = fresh(found.work / "timing")
-        if place == "s3":
-            s3, self.folder = (
-                fsspec.filesystem("s3", use_listings_cache=False),
-                f"s3://bench/{api}-{size}",
-            )
-            names = [line.partition(",")[0] for line in self.manifest.read_text().splitlines()[1:]]
-            names.append(self.manifest.name)
-            s3.put(
-                [str(self.manifest.parent / n) for n in names],
-                [f"{self.folder}/{n}" for n in names],
-            )
-            self.source = f"{self.folder}/{self.manifest.name}"
+    """One place, size and interface. Each floor is measured right after its step."""
+
+    def __init__(self, manifest, source, folder, **labels):
+        self.manifest, self.source, self.folder, self.labels = manifest, source, folder, labels
 
     def time(self, label, floor, name, *words, **options):
         seconds, peak = measure(self.labels["api"], name, words, options)
         report(label, **self.labels, seconds=seconds, floor=floor(), peak_gb=peak)
 
-    def run(self, descriptors, methods):
-        folder, size = self.folder, self.size
-        for descriptor in descriptors:
-            store = f"{folder}/{descriptor}.store"
-
-            def floor(store=store):
-                return size * sum(encoder_floor(store, self.manifest))
-
-            self.time(
-                f"ingest, {descriptor}", floor, "ingest", self.source, store, descriptor=descriptor
-            )
-        store, stored = f"{folder}/{descriptors[0]}.store", None
+    def ingest(self, descriptor):
+        store = f"{self.folder}/{descriptor}.store"
 
         def floor():
-            return stored or stored_floor(store, size)
+            return self.labels["images"] * sum(encoder_floor(store, self.manifest))
 
-        stored = floor()
+        self.time(
+            f"ingest {descriptor}", floor, "ingest", self.source, store, descriptor=descriptor
+        )
+        return store
+
+    def use(self, store, methods):
+        folder, source = self.folder, self.source
+        floor = cache(partial(stored_floor, store, self.labels["images"]))
         for method in methods:
             model = f"{folder}/{method}"
-            self.time(f"train, {method}", floor, "train", store, model, method=method)
-            self.time(f"annotate, {method}", floor, "annotate", model, store, f"{model}.csv")
-        model, out = f"{folder}/{methods[0]}", f"{folder}/tags.csv"
-        self.time("annotate, nothing new", floor, "annotate", model, self.source, out, store=store)
+            self.time(f"train {method}", floor, "train", store, model, method=method)
+            self.time(f"annotate {method}", floor, "annotate", model, store, f"{model}.csv")
+
+        model, out, job = f"{folder}/{methods[0]}", f"{folder}/tags.csv", f"{folder}/tuned.toml"
+        sidecars, ridge = f"{folder}/sidecars", {"method": "ridge"}
+        self.time("annotate, nothing new", floor, "annotate", model, source, out, store=store)
         self.time("evaluate", floor, "evaluate", model, store)
-        self.time(
-            "evaluate, report", floor, "evaluate", model, store, report=f"{folder}/report.html"
-        )
-        self.time("search", floor, "search", out, "sky")
-        self.time("export", floor, "export", out, to=f"{folder}/sidecars")
-        self.time("info", floor, "info", model)
-        self.time(
-            "tune, ridge", floor, "tune", store, method="ridge", folds=1, out=f"{folder}/tuned.toml"
-        )
-        self.time(
-            "compare, ridge",
-            floor,
-            "compare",
-            store,
-            store,
-            method="ridge",
-            out=f"{folder}/compared",
-        )
+        self.time("evaluate --report", floor, "evaluate", model, store, report=f"{out}.html")
+        self.time("search", lambda: read_all(out)[0], "search", out, "sky")
+        self.time("export", lambda: writing_floor(sidecars), "export", out, to=sidecars)
+        self.time("info", lambda: read_all(f"{model}/arrays")[0], "info", model)
+        self.time("tune", floor, "tune", store, folds=1, out=job, **ridge)
+        self.time("run", floor, "run", job)
+        self.time("compare", floor, "compare", store, store, out=f"{folder}/compared", **ridge)
+
+    def demo(self):
+        folder = f"{self.folder}/demo"
+
+        def floor():
+            return sum(IMAGES.values()) * encoder_floor(f"{folder}/model.store", self.manifest)[1]
+
+        self.time("demo", floor, "demo", folder)
+
+
+def time_all(found, size, place):
+    manifest = mixed_photos(found.data, found.work / "mixed", size)
+    source = upload(manifest) if place == "s3" else manifest
+    for api in found.apis.split():
+        folder = f"s3://bench/{api}-{size}" if place == "s3" else fresh(found.work / "timing")
+        timer = Timer(manifest, source, folder, place=place, images=size, api=api)
+        stores = [timer.ingest(descriptor) for descriptor in found.descriptors.split()]
+        timer.use(stores[0], found.methods.split())
+        # Its size is fixed.
+        if size < sum(IMAGES.values()):
+            timer.demo()
 
 
 if __name__ == "__main__":
@@ -170,7 +187,4 @@ if __name__ == "__main__":
             fsspec.filesystem("s3").mkdir("bench")
         for size in map(int, given.sizes.split()):
             for place in given.places.split():
-                for api in given.apis.split():
-                    Timer(given, place, size, api).run(
-                        given.descriptors.split(), given.methods.split()
-                    )
+                time_all(given, size, place)

@@ -2,7 +2,8 @@
 
     python transformers_loop.py LIST.txt OUT.npy [SIDE]
 
-With SIDE, pictures are squeezed to that size as distlda does, in place of the stock centre crop.
+With SIDE, pictures are squeezed to that size and patches pooled as distlda does, in place of the
+stock centre crop and mean.
 """
 
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.functional import normalize
 from transformers import AutoImageProcessor, AutoModel
 
 BATCH = 8  # the fastest of 1, 8 and 32
@@ -28,8 +30,12 @@ def encode(paths, side=None):
         with torch.inference_mode():
             inputs = processor(images=images, return_tensors="pt", **options)
             tokens = model(**inputs).last_hidden_state
-        halves = torch.stack([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
-        features.append(torch.nn.functional.normalize(halves, dim=2).flatten(1).numpy() / 2**0.5)
+        patches, shares = tokens[:, 1:], torch.tensor([[1 / 2], [1 / 2]])
+        if side:
+            units, shares = normalize(patches, dim=2), torch.tensor([[1 / 3], [2 / 3]])
+            patches = torch.linalg.solve(units @ units.mT + 3 * torch.eye(units.shape[1]), units)
+        halves = normalize(torch.stack([tokens[:, 0], patches.mean(dim=1)], dim=1), dim=2)
+        features.append((halves * shares.sqrt()).flatten(1).numpy())
     return np.concatenate(features)
 
 

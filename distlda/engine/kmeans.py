@@ -17,6 +17,7 @@ from distlda.engine.progress import progress
 from distlda.engine.tasks import add_arrays, task, tree_reduce
 
 _DISTANCES_AT_ONCE = 2**20
+_SEEDING_POINTS, _MOST_SEEDING_POINTS = 16, 4096  # for each centre, and in all
 
 
 def as_dense(points: Any) -> np.ndarray:
@@ -56,13 +57,17 @@ def _move(centres: np.ndarray, sums: list[np.ndarray]) -> np.ndarray:
 
 
 def spread_out(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Greedy k-means++: each centre is the best of a few drawn by their squared distance."""
-    squares, chosen = np.einsum("nd,nd->n", points, points), []
+    """Greedy k-means++: each centre is the best of a few drawn by their squared distance.
+
+    It looks only at the first points, so give them in random order.
+    """
+    points = points[: min(_SEEDING_POINTS * count, max(_MOST_SEEDING_POINTS, count))]
+    products, chosen = points @ points.T, []
+    squares = products.diagonal().copy()
     distances = np.full(len(points), np.inf, points.dtype)
     tried = rng.integers(len(points), size=1)
     for _ in range(count):
-        to_tried = squares[tried, None] - 2 * (points[tried] @ points.T) + squares
-        to_tried = np.clip(to_tried, 0, distances)
+        to_tried = np.clip(squares[tried, None] - 2 * products[tried] + squares, 0, distances)
         best = to_tried.sum(axis=1).argmin()
         chosen.append(tried[best])
         distances = to_tried[best]

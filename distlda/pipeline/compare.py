@@ -10,8 +10,8 @@ from distlda.descriptors import registry
 from distlda.errors import UsageError
 from distlda.evaluation import comparison
 from distlda.methods.registry import NAMES, find_method
-from distlda.pipeline.evaluate import judge
 from distlda.pipeline.features import Features, gather
+from distlda.pipeline.judging import judge
 from distlda.pipeline.requests import Compare
 from distlda.pipeline.run import Run, fingerprint, start_run
 from distlda.pipeline.scoring import load_for

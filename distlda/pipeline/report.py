@@ -5,7 +5,6 @@ import io
 from collections.abc import Collection
 from contextlib import suppress
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
@@ -13,10 +12,9 @@ from PIL import Image
 
 from distlda.engine.tasks import task, tree_reduce
 from distlda.evaluation import findings
-from distlda.evaluation.metrics import Tally
 from distlda.evaluation.report import report_page
-from distlda.methods.data import tag_matrix
 from distlda.pipeline.features import Features
+from distlda.pipeline.judging import Judged, Scored
 from distlda.pipeline.locate import locator
 from distlda.pipeline.run import Run
 from distlda.pipeline.scoring import LoadedModel, describe_topics
@@ -38,12 +36,13 @@ def write_report(
     folder: ModelFolder,
     features: Features,
     loaded: Delayed,
-    partitions: list[Partition],
-    total: Tally,
-    outranking: np.ndarray,
+    judged: Judged,
 ) -> None:
-    threshold = run.summary["threshold"]
-    each = [task(_find, loaded, partition=p, threshold=threshold) for p in partitions]
+    summary, total, outranking, scored = judged
+    each = [
+        task(_find, loaded, own, partition=partition, threshold=summary["threshold"])
+        for partition, own in scored.items()
+    ]
     found, topics = run.engine.compute(
         tree_reduce(findings.merge, each),
         task(describe_topics, model=folder.model, urls=folder.part_urls),
@@ -61,11 +60,12 @@ def write_report(
     documents.write_document(url, page, documents.HTML)
 
 
-def _find(model: LoadedModel, partition: Partition, threshold: float) -> list[findings.Finding]:
-    table, features = model.read(partition)
-    truth = tag_matrix(table["tags"].to_pylist(), model.tags)
-    fits = model.topics.of_items(features) if model.topics else None
-    return findings.find(table["image"].to_pylist(), model.tagger(features), truth, threshold, fits)
+def _find(
+    model: LoadedModel, scored: Scored, partition: Partition, threshold: float
+) -> list[findings.Finding]:
+    fits = model.topics.of_items(model.read(partition)[1]) if model.topics else None
+    names = partition.read_index()["image"].to_pylist()
+    return findings.find(names, scored.scores, scored.truth, threshold, fits)
 
 
 def _entries(source: str, features: Features, names: Collection[str]) -> list[Entry]:

@@ -14,7 +14,6 @@ from distlda.storage.arrays import Arrays
 
 FIRST_ALPHA = 0.1
 KMEANS_ROUNDS = 20
-SEEDING_ROWS = 16  # for each topic; the sample is in random order
 
 
 class Reduced(NamedTuple):
@@ -58,7 +57,7 @@ def cluster(coordinates: np.ndarray, topics: int, settings: Settings) -> Cluster
     labels = np.zeros(len(coordinates), int)
     if topics > 1:
         rng, count = np.random.default_rng(settings.seed), min(topics, len(coordinates))
-        centres = kmeans.spread_out(coordinates[: SEEDING_ROWS * count], count, rng)
+        centres = kmeans.spread_out(coordinates, count, rng)
         centres = kmeans.refine(coordinates, centres, KMEANS_ROUNDS)
         labels = kmeans.nearest(coordinates, centres)
     width = coordinates.shape[1]
