@@ -10,7 +10,7 @@ import pytest
 import distlda
 from tests.support.commands import REPOSITORY, assert_same_tags, read_result
 
-RELEASES = {"0.1.0": "fb32e54"}
+RELEASES = {"0.1.0": "fb32e54", "0.2.0": "4cca49f"}
 
 
 @pytest.mark.slow
@@ -47,8 +47,21 @@ def test_a_releases_stores_models_and_results_still_work(commit, collection, wei
             assert distlda.annotate(model, test, out, top_k=9)["reused"] == 40
             assert_same_tags(read_result(out), before)
         assert distlda.info(model)["topics"]
-        assert distlda.annotate(model, test, out, precision=0.8)["threshold"] == 0.8
+        is_first = commit == RELEASES["0.1.0"]  # It kept no held-out counts and no hashes.
+        threshold = distlda.annotate(model, test, out, precision=0.8)["threshold"]
+        assert threshold == 0.8 if is_first else 0 < threshold < 0.8
         now = distlda.evaluate(model, test, report=f"{model}.html")
-        assert (now["map"], now["trained_on"]) == (pytest.approx(judged["map"], abs=1e-3), None)
+        assert now["map"] == pytest.approx(judged["map"], abs=1e-3)
+        assert now["trained_on"] == (None if is_first else 0)
         assert len(distlda.open_store(f"{model}.store")["features"].compute()) == 200
-        assert distlda.train(photos / "train.csv", model)["reused"] == 200
+        # The upgrade step: a store that `annotate` makes has the model's own encoder.
+        distlda.annotate(model, test, out, store=f"{model}.new")
+        assert distlda.ingest(photos / "train.csv", f"{model}.new")["computed"] == 200
+        assert distlda.evaluate(model, f"{model}.new")["images"] == 240
+        again = {"weights": weights} if name == "dinov2" else {}
+        assert distlda.train(photos / "train.csv", model, **again)["reused"] == 200
+        assert distlda.annotate(model, test, out)["reused"] == 40
+
+    distlda.ingest(test, tmp_path / "fresh", weights=weights)
+    with pytest.raises(distlda.DistldaError, match=r"recipe 2.*needs dinov2.*recipe 1"):
+        distlda.evaluate(tmp_path / "dinov2", tmp_path / "fresh")

@@ -14,7 +14,6 @@ from pydantic import Field
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import add_arrays, pick, task, tree_reduce
-from distlda.evaluation.metrics import mean_average_precision
 from distlda.methods import calibration, search
 from distlda.methods.data import Rows, TrainingSet, join_rows
 from distlda.methods.registry import Fitted, Method, Scorer
@@ -105,8 +104,7 @@ def _search(sample: Sample, settings: Settings) -> search.Candidate:
 
         return score
 
-    # By mAP alone: F1 would have a smaller ridge, for rare tags, at the cost of every ranking.
-    return search.search_folds(sample, make_fold, settings, judge=mean_average_precision)
+    return search.search_folds(sample, make_fold, settings)
 
 
 def _search_and_solve(sample: Sample, settings: Settings, exact: bool) -> tuple[Any, ...]:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
-from scipy.sparse import csr_array
 
 from distlda.engine.engine import Engine
 from distlda.engine.progress import log
@@ -17,7 +16,6 @@ from distlda.storage.arrays import Arrays
 MOST_MOVES = 5
 # Smaller gains are noise, and leave the simpler or the default value in place.
 MARGIN = 1e-3
-Judge = Callable[[np.ndarray, csr_array, np.ndarray], float]  # of scores, true tags and folds
 Fold = Callable[[Any], np.ndarray]  # from settings to the scores of its held-out rows
 
 
@@ -33,14 +31,13 @@ def climb(
     score: Fold,
     sample: Sample,
     rows: np.ndarray,
-    judge: Judge = accuracy,
 ) -> Candidate:
     """Move each of the `names` settings in turn, for as long as that helps.
 
     `score` gives the scores of the sample's `rows`.
     """
     scores, truth, folds = score(settings), sample.rows.tags[rows], sample.fold[rows]
-    best = judge(scores, truth, folds)
+    best = accuracy(scores, truth, folds)
     for name in names:
         start, factor = settings.SEARCHED[name]
         for step in (1 / factor, factor):
@@ -53,7 +50,7 @@ def climb(
                 if not trial.is_valid():
                     break
                 trial_scores = score(trial)
-                found = judge(trial_scores, truth, folds)
+                found = accuracy(trial_scores, truth, folds)
                 if found <= best + MARGIN:
                     break
                 settings, best, scores = trial, found, trial_scores
@@ -67,7 +64,6 @@ def search_folds(
     make_fold: Callable[[np.ndarray, np.ndarray], Fold],
     settings: Any,
     names: Sequence[str] | None = None,
-    judge: Judge = accuracy,
 ) -> Candidate:
     """`make_fold` takes the masks of the rows to fit and to judge."""
     splits = sample.splits()
@@ -78,7 +74,7 @@ def search_folds(
         return np.concatenate([fold(trial) for fold in folds])
 
     names = settings.left_open() if names is None else names
-    return climb(settings, names, score, sample, rows, judge)
+    return climb(settings, names, score, sample, rows)
 
 
 def topic_counts(images: int, topics: int | None, counts: Sequence[int], least: int) -> list[int]:

@@ -107,16 +107,10 @@ def test_tiny_sets_and_scores_that_do_not_depend_on_the_batch(name):
 
 
 @pytest.mark.parametrize("method", NAMES)
-def test_a_search_that_always_gains_stays_within_the_settings_limits(method):
+def test_a_search_that_always_gains_stays_within_the_settings_limits(method, monkeypatch):
     kind, sample = find_method(method).Settings, make_sample(as_rows(*planted(10)[:2]))
     for sign in (-1, 1):
+        monkeypatch.setattr("distlda.methods.search.accuracy", lambda v, *_, s=sign: s * np.log(v))
         for name in kind.SEARCHED:
-            found = climb(
-                kind(),
-                [name],
-                lambda trial, n=name: trial.value(n),
-                sample,
-                np.arange(10),
-                lambda v, *_, s=sign: s * np.log(v),
-            )
+            found = climb(kind(), [name], lambda trial, n=name: trial.value(n), sample, [0])
             assert sign * (kind(**dict(found.settings)).value(name) - kind().value(name)) > 0
