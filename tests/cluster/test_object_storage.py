@@ -214,3 +214,13 @@ def test_passing_errors_are_retried_now_or_on_the_next_run(photos, weights, tmp_
     monkeypatch.setattr("distlda.engine.engine.CPU_COUNT", 1)
     with pytest.raises(UnreachableError, match="again to resume"):
         distlda.ingest(source, tmp_path / "other", weights=weights)
+
+
+def test_weights_may_lie_in_a_bucket(bucket, s3, weights, photos, tmp_path):
+    s3.put(str(weights), f"{bucket}/weights", recursive=True)
+    stores = {tmp_path / "near": weights, tmp_path / "far": f"{bucket}/weights"}
+    for store, place in stores.items():
+        command("ingest", photos, store, "--weights", place)
+    assert len({str(distlda.info(store)["descriptor"]) for store in stores}) == 1
+    _, error = command("ingest", photos, tmp_path / "none", "--weights", f"{bucket}/no", status=1)
+    assert "does not hold the encoder" in error
