@@ -161,7 +161,7 @@ def test_a_tagged_library_trains_and_its_keywords_are_read_once(
     assert distlda.train(library, tmp_path / "model", weights=weights, method="ridge")["tags"] == 9
     assert distlda.evaluate(tmp_path / "model", collection / "test.csv")["map"] > 0.75
 
-    monkeypatch.delattr("distlda.pipeline.listing.read_note")
+    monkeypatch.delattr("distlda.pipeline.notes.read_note")
     distlda.annotate(tmp_path / "model", library, tmp_path / "out", store=tmp_path / "model.store")
     assert distlda.info(tmp_path / "model.store")["tagged"] == 200
     assert distlda.train(library, tmp_path / "model", method="ridge")["reused"] == 200
