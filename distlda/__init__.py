@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from distlda.descriptors.estimator import Codebook as Codebook
     from distlda.errors import DistldaError as DistldaError
-    from distlda.methods.estimators import GMLDA as GMLDA
-    from distlda.methods.estimators import GMPLSA as GMPLSA
-    from distlda.methods.estimators import LDA as LDA
-    from distlda.methods.estimators import PLSA as PLSA
-    from distlda.methods.estimators import Auto as Auto
-    from distlda.methods.estimators import CorrLDA as CorrLDA
-    from distlda.methods.estimators import CsGMLDA as CsGMLDA
-    from distlda.methods.estimators import CssLDA as CssLDA
-    from distlda.methods.estimators import Ridge as Ridge
-    from distlda.methods.estimators import TagProp as TagProp
-    from distlda.methods.estimators import TrMMLDA as TrMMLDA
-    from distlda.methods.estimators import TwoPassKNN as TwoPassKNN
+    from distlda.estimators.codebook import Codebook as Codebook
+    from distlda.estimators.methods import GMLDA as GMLDA
+    from distlda.estimators.methods import GMPLSA as GMPLSA
+    from distlda.estimators.methods import LDA as LDA
+    from distlda.estimators.methods import PLSA as PLSA
+    from distlda.estimators.methods import Auto as Auto
+    from distlda.estimators.methods import CorrLDA as CorrLDA
+    from distlda.estimators.methods import CsGMLDA as CsGMLDA
+    from distlda.estimators.methods import CssLDA as CssLDA
+    from distlda.estimators.methods import Ridge as Ridge
+    from distlda.estimators.methods import TagProp as TagProp
+    from distlda.estimators.methods import TrMMLDA as TrMMLDA
+    from distlda.estimators.methods import TwoPassKNN as TwoPassKNN
     from distlda.pipeline.annotate import annotate as annotate
     from distlda.pipeline.compare import compare as compare
     from distlda.pipeline.demo import demo as demo
@@ -35,20 +35,20 @@ if TYPE_CHECKING:
 
 # Importing the stack takes seconds, so each name loads its module on first use.
 _MODULES = {
-    "Auto": "methods.estimators",
-    "Codebook": "descriptors.estimator",
-    "CorrLDA": "methods.estimators",
-    "CsGMLDA": "methods.estimators",
-    "CssLDA": "methods.estimators",
+    "Auto": "estimators.methods",
+    "Codebook": "estimators.codebook",
+    "CorrLDA": "estimators.methods",
+    "CsGMLDA": "estimators.methods",
+    "CssLDA": "estimators.methods",
     "DistldaError": "errors",
-    "GMLDA": "methods.estimators",
-    "GMPLSA": "methods.estimators",
-    "LDA": "methods.estimators",
-    "PLSA": "methods.estimators",
-    "Ridge": "methods.estimators",
-    "TagProp": "methods.estimators",
-    "TrMMLDA": "methods.estimators",
-    "TwoPassKNN": "methods.estimators",
+    "GMLDA": "estimators.methods",
+    "GMPLSA": "estimators.methods",
+    "LDA": "estimators.methods",
+    "PLSA": "estimators.methods",
+    "Ridge": "estimators.methods",
+    "TagProp": "estimators.methods",
+    "TrMMLDA": "estimators.methods",
+    "TwoPassKNN": "estimators.methods",
     "annotate": "pipeline.annotate",
     "compare": "pipeline.compare",
     "demo": "pipeline.demo",

@@ -12,7 +12,6 @@ from distlda.engine.tasks import task
 from distlda.errors import UsageError
 from distlda.evaluation.metrics import best_tags
 from distlda.methods.calibration import threshold_for
-from distlda.methods.training import DECISIONS
 from distlda.pipeline.features import gather
 from distlda.pipeline.requests import Annotate
 from distlda.pipeline.run import fingerprint, now, start_run
@@ -25,6 +24,7 @@ from distlda.storage.index import Partition
 from distlda.storage.model import ModelFolder
 from distlda.storage.result import SCHEMA, part_name, result_at
 from distlda.storage.tables import write_parquet
+from distlda.training.fitting import DECISIONS
 
 log = logging.getLogger(__name__)
 

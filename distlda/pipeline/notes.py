@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from distlda.engine.progress import progress
 from distlda.engine.tasks import task
+from distlda.keywords.sidecars import SUFFIXES, Note, read_note
 from distlda.pipeline.run import Run
 from distlda.sources.listing import batches
-from distlda.sources.sidecars import SUFFIXES, Note, read_note
 from distlda.sources.walk import File
 from distlda.storage import files
 from distlda.storage.files import suffix_of

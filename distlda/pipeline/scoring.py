@@ -13,7 +13,6 @@ from distlda.engine.tasks import task
 from distlda.evaluation.metrics import best_tags
 from distlda.methods.calibration import Calibration
 from distlda.methods.registry import SCORES_AT_ONCE, Tagger, Topics, find_method
-from distlda.methods.training import DECISIONS
 from distlda.pipeline.derived import SECOND_STAGE, second_stage
 from distlda.pipeline.features import Features
 from distlda.pipeline.run import Run
@@ -24,6 +23,7 @@ from distlda.storage.blocks import Block
 from distlda.storage.descriptor import Identity
 from distlda.storage.index import Partition, Transform, rows_at_once
 from distlda.storage.model import ModelFolder
+from distlda.training.fitting import DECISIONS
 
 CORE_SECONDS_PER_IMAGE = 2e-4
 PARTITION_ROWS = 8192

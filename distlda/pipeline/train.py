@@ -11,7 +11,6 @@ from distlda.engine.checkpoints import Checkpoints, save_parts
 from distlda.methods.data import TrainingSet
 from distlda.methods.registry import Method, find_method
 from distlda.methods.settings import MethodSettings
-from distlda.methods.training import train_method
 from distlda.pipeline.derived import Derived, Deriver
 from distlda.pipeline.features import Features, gather, is_store
 from distlda.pipeline.requests import Learning, Train
@@ -27,6 +26,7 @@ from distlda.pipeline.wanted import Named
 from distlda.storage import files
 from distlda.storage.folder import read_head
 from distlda.storage.model import ModelFolder
+from distlda.training.fitting import train_method
 from distlda.validation import unknown
 
 CORE_SECONDS_PER_IMAGE = 5e-4

@@ -16,13 +16,13 @@ from distlda.evaluation.metrics import mean_accuracy
 from distlda.methods.registry import find_method
 from distlda.methods.sample import draw_sample
 from distlda.methods.search import MARGIN
-from distlda.methods.training import SAMPLING_ROWS, cross_validate
 from distlda.pipeline.features import is_store
 from distlda.pipeline.requests import Tune
 from distlda.pipeline.run import start_run
 from distlda.pipeline.train import Plan
 from distlda.sources.reading import Reading
 from distlda.storage import documents, files
+from distlda.training.fitting import SAMPLING_ROWS, cross_validate
 from distlda.validation import unknown
 
 MOST_CANDIDATES = 1000

@@ -11,15 +11,16 @@ import pyarrow.compute as pc
 from braceexpand import braceexpand
 
 from distlda.errors import DistldaError
-from distlda.sources import manifest, sidecars
+from distlda.keywords import sidecars
+from distlda.keywords.folder_tags import folder_tags
+from distlda.keywords.sidecars import NoteReader
+from distlda.sources import manifest
 from distlda.sources.annotations import list_coco, read_coco
 from distlda.sources.delimited import find_column, no_image_column
-from distlda.sources.folder_tags import folder_tags
 from distlda.sources.img2dataset import is_img2dataset, list_img2dataset
 from distlda.sources.listing import IMAGE_SUFFIXES, MISSING, RAW_SUFFIXES, Entry, Listing, to_table
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.shards import Scanner
-from distlda.sources.sidecars import NoteReader
 from distlda.sources.tags import TAG_LISTS
 from distlda.sources.walk import File, find_file, find_files, is_hidden, walk
 from distlda.storage import files

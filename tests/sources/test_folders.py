@@ -8,8 +8,8 @@ from PIL import Image
 
 import distlda
 from distlda import DistldaError
+from distlda.keywords.sidecars import read_note
 from distlda.sources.reading import Reading
-from distlda.sources.sidecars import read_note
 from distlda.sources.source import Readers, list_source
 from tests.support.sidecars import needs_exiftool, xmp
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from distlda.errors import DistldaError
+from distlda.keywords.sidecars import stem_of
 from distlda.sources.listing import batches
 from distlda.sources.reading import Reading, TagUse
-from distlda.sources.sidecars import stem_of
 from distlda.sources.tables.batch import (
     BATCH_ROWS,
     Batch,

@@ -8,8 +8,8 @@ from PIL import Image
 
 import distlda
 from distlda.errors import TooManyFailuresError
+from distlda.keywords.xmp import read_keywords
 from distlda.sources import sidecar_writer
-from distlda.sources.xmp import read_keywords
 from tests.sources.test_folders import tags as persons_tags
 from tests.support.commands import distlda as command
 from tests.support.commands import read_result

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from distlda.errors import UnclearTagsError
-from distlda.sources.reading import Reading, TagUse
-from distlda.sources.sidecars import (
+from distlda.keywords.sidecars import (
     JOURNAL,
     Note,
     NoteReader,
@@ -18,6 +17,7 @@ from distlda.sources.sidecars import (
     stem_of,
     without_added,
 )
+from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tags import check_spaces, split_cells, tag_key
 from distlda.sources.walk import File
 from distlda.storage import files

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from distlda.errors import DistldaError, UnreachableError
-from distlda.sources import xmp
+from distlda.keywords import xmp
 from distlda.sources.annotations import read_voc
 from distlda.sources.listing import RAW_SUFFIXES
 from distlda.sources.tags import tag_key

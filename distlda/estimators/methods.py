@@ -16,13 +16,13 @@ from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import constant, task
 from distlda.errors import UsageError
+from distlda.estimators import inputs
 from distlda.evaluation.metrics import best_tags, measure
-from distlda.methods import inputs
 from distlda.methods.corr_lda.lda import LdaSteps
 from distlda.methods.data import Rows, TrainingSet, check_trainable, sparse_row_bytes
 from distlda.methods.registry import Tagger, find_method
-from distlda.methods.training import train_method
 from distlda.storage.blocks import widen
+from distlda.training.fitting import train_method
 
 
 class _Estimator(BaseEstimator):

@@ -11,9 +11,8 @@ import zlib
 from typing import Any
 
 from distlda.errors import DistldaError, UnreachableError
-from distlda.sources import xmp
-from distlda.sources.listing import RAW_SUFFIXES
-from distlda.sources.sidecars import (
+from distlda.keywords import xmp
+from distlda.keywords.sidecars import (
     JOURNAL,
     JOURNAL_FORMAT,
     MAX_SIDECAR_BYTES,
@@ -23,6 +22,7 @@ from distlda.sources.sidecars import (
     stem_of,
     without_added,
 )
+from distlda.sources.listing import RAW_SUFFIXES
 from distlda.sources.tags import tag_key
 from distlda.sources.text import decode_text
 from distlda.storage import files

@@ -1,0 +1,1 @@
+"""The methods and the codebook as scikit-learn estimators."""

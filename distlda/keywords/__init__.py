@@ -1,0 +1,1 @@
+"""XMP, IPTC and text sidecars: reading, writing, undoing."""

@@ -1,0 +1,1 @@
+"""Sampling, folds, search, calibration and resuming, for every method."""
