@@ -46,7 +46,7 @@ def e_step(found):
     path = fresh(found.work / "e-step-model")
     command("train", store, path, "--method", "corr-lda", "--set", "topics=256")
     folder = ModelFolder(str(path)).open()
-    model = LoadedModel(folder.model, folder.part_urls, folder.descriptor.identity)
+    model = LoadedModel(folder.model, folder.part_urls, folder.descriptor.spec)
     table, counts = model.read(FeatureStore(str(store)).open().index().partitions(1500, True)[0])
     tags, arrays = (
         tag_matrix(table["tags"].to_pylist(), model.tags),

@@ -8,6 +8,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from distlda.engine.tasks import task, tree_reduce
 from distlda.errors import BadRowError, DistldaError, UsageError
 from distlda.storage.arrays import Arrays
 from distlda.storage.blocks import Block, widen
-from distlda.storage.descriptor import Identity, form_of, members_of
+from distlda.storage.specs import BlockSpec, CountsSpec, DescriptorSpec
 from distlda.validation import unknown
 
 # LGUTV's width, at which the csGM-LDA paper compares descriptors.
@@ -35,67 +36,69 @@ DIMENSIONS = codebook.DIMENSIONS | {"gain": ("column",)}
 Stored = tuple[np.ndarray, list[Block]]  # each item's identity, and its blocks
 
 
-def is_needed(identity: Identity, counts: bool) -> bool:
-    return counts or list(map(form_of, members_of(identity))) != ["dense"]
+def is_needed(spec: DescriptorSpec, counts: bool) -> bool:
+    return counts or spec.layout.forms != ("dense",)
 
 
 def is_own_part(name: str) -> bool:
     return name == "scaling" or name.startswith("codebook-")
 
 
-def check(identity: Identity, counts: bool, settings: ConversionSettings) -> None:
-    members = members_of(identity)
-    names = [member["name"] for member in members]
+def check(spec: DescriptorSpec, counts: bool, settings: ConversionSettings) -> None:
+    block_specs = spec.blocks
+    names = [block_spec.name for block_spec in block_specs]
     for name in settings.bag_weights.keys() - set(names):
         raise unknown("bag", name, names, "bag_weights")
     if not any(settings.bag_weights.get(name, 1) for name in names):
         raise UsageError("bag_weights leaves no bag. Give one a weight above 0.")
     given = settings.codewords or settings.nearest_codewords
-    if given and not any(_has_codebook(member, counts) for member in members):
-        raise UsageError(f"This method makes no codewords of {identity['name']}. Leave them out.")
+    if given and not any(_has_codebook(block_spec, counts) for block_spec in block_specs):
+        raise UsageError(f"This method makes no codewords of {spec.name}. Leave them out.")
 
 
-def _has_codebook(member: Identity, counts: bool) -> bool:
-    return form_of(member) == "frames" or (counts and form_of(member) == "dense")
+def _has_codebook(block_spec: BlockSpec, counts: bool) -> bool:
+    return block_spec.form == "frames" or (counts and block_spec.form == "dense")
 
 
 class Conversion:
-    """`ours` is the model's identity. A store's own, `theirs`, may list other words."""
+    """`ours` is the model's spec. A store's own, `theirs`, may list other words."""
 
     def __init__(
         self,
-        ours: Identity,
-        theirs: Identity,
+        ours: DescriptorSpec,
+        theirs: DescriptorSpec,
         counts: bool,
         settings: ConversionSettings,
         parts: dict[str, Arrays],
     ) -> None:
-        self._members, self._counts, self._settings = members_of(ours), counts, settings
+        self._block_specs, self._counts, self._settings = ours.blocks, counts, settings
         self._parts = parts
         self._aligners = [
-            _aligner(member, stored) if "columns" in member else None
-            for member, stored in zip(self._members, members_of(theirs), strict=True)
+            _aligner(block_spec, stored)
+            if isinstance(block_spec, CountsSpec) and isinstance(stored, CountsSpec)
+            else None
+            for block_spec, stored in zip(self._block_specs, theirs.blocks, strict=True)
         ]
 
     def each(self, blocks: Sequence[Block]) -> list[Block]:
         """The blocks in the method's form, before they are scaled and joined."""
         converted = []
-        for number, (member, block) in enumerate(zip(self._members, blocks, strict=True)):
+        for number, (block_spec, block) in enumerate(zip(self._block_specs, blocks, strict=True)):
             if align := self._aligners[number]:
                 block = align(block)
-            elif _has_codebook(member, self._counts):
+            elif _has_codebook(block_spec, self._counts):
                 arrays, nearest = (
                     self._parts[f"codebook-{number}"],
                     self._settings.nearest_codewords,
                 )
                 block = codebook.count_codewords(block, arrays, nearest)
             if not self._counts and not isinstance(block, np.ndarray):
-                block = block.toarray() if member.get("closed") else _root_shares(block)
+                block = block.toarray() if _is_closed(block_spec) else _root_shares(block)
             converted.append(block)
         return converted
 
     def __call__(self, blocks: Sequence[Block]) -> list[Block]:
-        weights = (self._settings.bag_weights.get(m["name"], 1) for m in self._members)
+        weights = (self._settings.bag_weights.get(m.name, 1) for m in self._block_specs)
         weighted = [b * np.float32(w) for b, w in zip(self.each(blocks), weights, strict=True)]
         if not self._counts:
             return [np.hstack(weighted) * self._parts["scaling"]["gain"]]
@@ -111,13 +114,18 @@ class Conversion:
     def words(self) -> list[str]:
         """The name of each column of counts."""
         words: list[str] = []
-        for number, member in enumerate(self._members):
-            own = member.get("columns")
-            if own is None:
+        for number, block_spec in enumerate(self._block_specs):
+            if isinstance(block_spec, CountsSpec):
+                own = list(block_spec.words)
+            else:
                 size = len(self._parts[f"codebook-{number}"]["centres"])
                 own = [f"codeword-{i}" for i in range(size)]
-            words += [f"{member['name']}:{w}" for w in own] if len(self._members) > 1 else own
+            words += [f"{block_spec.name}:{w}" for w in own] if len(self._block_specs) > 1 else own
         return words
+
+
+def _is_closed(block_spec: BlockSpec) -> bool:
+    return isinstance(block_spec, CountsSpec) and block_spec.closed
 
 
 def _root_shares(counts: csr_array) -> np.ndarray:
@@ -126,12 +134,12 @@ def _root_shares(counts: csr_array) -> np.ndarray:
     return np.sqrt(dense / np.maximum(dense.sum(axis=1, keepdims=True), 1e-30))
 
 
-def _aligner(ours: Identity, theirs: Identity) -> Callable[[csr_array], csr_array]:
+def _aligner(ours: CountsSpec, theirs: CountsSpec) -> Callable[[csr_array], csr_array]:
     """Words that the model never saw are left out."""
-    place = {word: column for column, word in enumerate(ours["columns"])}
-    target = np.array([place.get(word, -1) for word in theirs["columns"]], np.int64)
+    place = {word: column for column, word in enumerate(ours.words)}
+    target = np.array([place.get(word, -1) for word in theirs.words], np.int64)
     known = np.flatnonzero(target >= 0)
-    if len(known) == 0 and len(target) and len(ours["columns"]) and ours["name"] == "lda-c":
+    if len(known) == 0 and len(target) and len(ours.words) and ours.name == "lda-c":
         raise DistldaError(
             "None of these documents' words is known to the model. "
             "Put the same vocabulary file beside both corpora, or beside neither."
@@ -141,15 +149,17 @@ def _aligner(ours: Identity, theirs: Identity) -> Callable[[csr_array], csr_arra
     return lambda counts: (widen(counts, mapping.shape[0]) @ mapping).sorted_indices()
 
 
-def keep_used_words(engine: Engine, identity: Identity, partitions: Sequence[Delayed]) -> Identity:
+def keep_used_words(
+    engine: Engine, spec: DescriptorSpec, partitions: Sequence[Delayed]
+) -> DescriptorSpec:
     """A store's open vocabularies hold the words of all its sources, in order of arrival."""
-    members = list(members_of(identity))
-    for number, member in enumerate(members):
-        if "columns" in member and not member["closed"]:
+    block_specs = list(spec.blocks)
+    for number, block_spec in enumerate(block_specs):
+        if isinstance(block_spec, CountsSpec) and not block_spec.closed:
             used = tree_reduce(_union, [task(_used, p, number=number) for p in partitions])
-            words = sorted(member["columns"][column] for column in engine.compute(used)[0])
-            members[number] = member | {"columns": words or [""]}
-    return identity | {"members": members} if "members" in identity else identity
+            words = sorted(block_spec.words[column] for column in engine.compute(used)[0])
+            block_specs[number] = replace(block_spec, words=tuple(words or [""]))
+    return DescriptorSpec(tuple(block_specs))
 
 
 def _used(stored: Stored, number: int) -> np.ndarray:
@@ -164,21 +174,25 @@ def fit(
     engine: Engine,
     partitions: Sequence[Delayed],
     items: int,
-    ours: Identity,
-    theirs: Identity,
+    ours: DescriptorSpec,
+    theirs: DescriptorSpec,
     counts: bool,
     settings: ConversionSettings,
 ) -> Parts:
     """Each partition gives `Stored`."""
     parts: Parts = {}
     most = codebook.MOST_CODEWORDS if counts else HISTOGRAM_CODEWORDS
-    for number, member in enumerate(members_of(ours)):
-        if not counts and len(member.get("columns", ())) > MOST_DENSE_COLUMNS:
+    for number, block_spec in enumerate(ours.blocks):
+        if (
+            not counts
+            and isinstance(block_spec, CountsSpec)
+            and block_spec.width > MOST_DENSE_COLUMNS
+        ):
             raise DistldaError(
-                f"This method needs dense features, and {len(member['columns']):,} columns are "
+                f"This method needs dense features, and {block_spec.width:,} columns are "
                 f"past the limit of {MOST_DENSE_COLUMNS:,}. Use --method corr-lda."
             )
-        if _has_codebook(member, counts):
+        if _has_codebook(block_spec, counts):
             own = [task(_one_block, stored, number=number) for stored in partitions]
             arrays = codebook.fit_codebook(engine, own, items, settings.codewords, most)
             (parts[f"codebook-{number}"],) = engine.persist(arrays)
@@ -186,7 +200,7 @@ def fit(
         unscaled = make(parts, ours=ours, theirs=theirs, counts=False, settings=settings)
         share = min(1.0, SCALING_ITEMS / items)
         samples = [task(_convert_sample, unscaled, stored, share=share) for stored in partitions]
-        parts["scaling"] = task(_fit_gain, *samples, members=members_of(ours))
+        parts["scaling"] = task(_fit_gain, *samples, block_specs=ours.blocks)
     return parts
 
 
@@ -208,12 +222,12 @@ def _convert_sample(conversion: Conversion, stored: Stored, share: float) -> lis
     return conversion.each([block[chosen] for block in stored[1]])
 
 
-def _fit_gain(*samples: list[np.ndarray], members: list[Identity]) -> Arrays:
+def _fit_gain(*samples: list[np.ndarray], block_specs: Sequence[BlockSpec]) -> Arrays:
     """Each block gets the same variance. A table's columns, whose units differ, the same range."""
     gains = []
-    for member, pieces in zip(members, zip(*samples, strict=True), strict=True):
+    for block_spec, pieces in zip(block_specs, zip(*samples, strict=True), strict=True):
         values = np.concatenate(pieces)
-        spans = np.ptp(values, axis=0) if member.get("closed") else np.ones(values.shape[1])
+        spans = np.ptp(values, axis=0) if _is_closed(block_spec) else np.ones(values.shape[1])
         gain = 1 / np.where(spans > 0, spans, 1)
         gains.append(gain / (np.sqrt(values.var(axis=0, dtype=np.float64) @ gain**2) or 1))
     return {"gain": np.concatenate(gains).astype(np.float32)}

@@ -11,15 +11,13 @@ _loading = threading.Lock()
 
 
 def load_encoders(descriptor: SavedDescriptor, provider: str = "cpu") -> list[Encoder]:
-    """One for each member. A process keeps those of the last descriptor."""
+    """One for each block. A process keeps those of the last descriptor."""
     key = json.dumps([descriptor.to_json(), provider])
     with _loading:
         if key not in _loaded:
             _loaded.clear()
             _loaded[key] = [
-                find_descriptor(m.identity["name"]).make_encoder(
-                    m.identity, m.read_graph(), provider
-                )
-                for m in descriptor.members
+                find_descriptor(spec.name).make_encoder(spec, descriptor.read_graph(at), provider)
+                for at, spec in enumerate(descriptor.spec.blocks)
             ]
         return _loaded[key]

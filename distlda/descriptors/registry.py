@@ -21,7 +21,7 @@ from distlda.engine.engine import Engine
 from distlda.errors import UsageError
 from distlda.storage import files
 from distlda.storage.arrays import Arrays, Dimensions
-from distlda.storage.descriptor import Identity, members_of
+from distlda.storage.specs import BlockSpec, DescriptorSpec, PixelsSpec
 from distlda.validation import Validated, unknown
 
 DEFAULT = "dinov2"
@@ -62,14 +62,16 @@ class Images:
 
 
 class Descriptor(Protocol):
-    """A module with these names. An identity is equal exactly where stored rows are comparable."""
+    """A module with these names. A spec is equal exactly where stored rows are comparable."""
 
-    def identify(self, name: str, weights: str | None, settings: Any) -> Identity: ...
+    def identify(self, name: str, weights: str | None, settings: Any) -> BlockSpec: ...
 
-    def build(self, name: str, weights: str | None, settings: Any) -> tuple[Identity, bytes | None]:
-        """The identity, and its ONNX graph if it has one."""
+    def build(
+        self, name: str, weights: str | None, settings: Any
+    ) -> tuple[BlockSpec, bytes | None]:
+        """The spec, and its ONNX graph if it has one."""
 
-    def make_encoder(self, identity: Identity, graph: bytes | None, provider: str) -> Encoder:
+    def make_encoder(self, spec: BlockSpec, graph: bytes | None, provider: str) -> Encoder:
         """From uint8 pixels (height, width, 3) to what is stored."""
 
 
@@ -116,11 +118,11 @@ def find_descriptor(name: str) -> Descriptor:
     return cast(Descriptor, import_module(f"distlda.descriptors.{module}"))
 
 
-def find_fitted(identity: Identity) -> tuple[int, FittedDescriptor] | None:
+def find_fitted(spec: DescriptorSpec) -> tuple[int, FittedDescriptor] | None:
     """The block that has a second stage, and that stage."""
-    for block, member in enumerate(members_of(identity)):
-        if len(member.get("shape", ())) == 3:
-            return block, cast(FittedDescriptor, find_descriptor(member["name"]))
+    for at, block in enumerate(spec.blocks):
+        if isinstance(block, PixelsSpec):
+            return at, cast(FittedDescriptor, find_descriptor(block.name))
     return None
 
 

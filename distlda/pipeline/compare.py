@@ -101,15 +101,13 @@ def _compare_on(
 
     rows = []
     for plan, values in cells:
-        plan.wanted.check_settings(train.descriptor.identity)
+        plan.wanted.check_settings(train.descriptor.spec)
         key = fingerprint(*plan.outline(train), test.index.parts)
         if key not in folder.head.get("cells", {}):
-            log.info(
-                "Comparing %s on %s.", plan.name, descriptor or train.descriptor.identity["name"]
-            )
+            log.info("Comparing %s on %s.", plan.name, descriptor or train.descriptor.spec.name)
             row = _run_cell(run, plan, train, test, folder, f"{folder.url}/models/{key}")
             folder.commit(cells=folder.head.get("cells", {}) | {key: row})
-        name = descriptor or train.descriptor.identity["name"]
+        name = descriptor or train.descriptor.spec.name
         rows.append(
             {"method": plan.name, "descriptor": name, "settings": values}
             | folder.head["cells"][key]

@@ -23,7 +23,6 @@ from distlda.pipeline.run import Run, fingerprint
 from distlda.pipeline.wanted import Named
 from distlda.storage.arrays import Arrays
 from distlda.storage.blocks import Block, Layout
-from distlda.storage.descriptor import Identity, members_of
 from distlda.storage.index import (
     PART_ROWS,
     Index,
@@ -34,6 +33,7 @@ from distlda.storage.index import (
     write_part,
 )
 from distlda.storage.segments import write_segment
+from distlda.storage.specs import DescriptorSpec
 
 # A neighbour graph sits in one task, so a larger set is sampled down to this.
 MOST_FITTED_IMAGES = 500_000
@@ -45,7 +45,7 @@ SECOND_STAGE = "descriptor"  # its part of a model
 @dataclass(frozen=True)
 class Derived:
     index: Index
-    identity: Identity  # as the model keeps it
+    identity: DescriptorSpec  # as the model keeps it
     width: int = 0
     parts: Parts = field(default_factory=dict)
     dimensions: dict[str, Any] = field(default_factory=dict)
@@ -63,9 +63,9 @@ class Deriver:
     def derive(
         self, features: Features, wanted: Named, counts: bool, settings: ConversionSettings
     ) -> Derived:
-        identity = features.descriptor.identity
+        identity = features.descriptor.spec
         conversion.check(identity, counts, settings)
-        derived = Derived(features.index, identity, members_of(identity)[0].get("shape", [0])[0])
+        derived = Derived(features.index, identity, getattr(identity.blocks[0], "width", 0))
         if found := registry.find_fitted(identity):
             derived = self._fit_descriptor(derived, *found, wanted)
         if conversion.is_needed(identity, counts):
@@ -74,7 +74,7 @@ class Deriver:
 
     def _stage(self, source: Derived, dimensions: Any, *inputs: Any) -> tuple[str, Checkpoints]:
         name = fingerprint(
-            source.index.parts, source.identity, self.tagged_only, self.seed, *inputs
+            source.index.parts, source.identity.to_json(), self.tagged_only, self.seed, *inputs
         )
         folder = f"{self.folder}/{name}"
         return folder, Checkpoints(self.run.engine, f"{folder}/fit", dimensions)
@@ -82,7 +82,7 @@ class Deriver:
     def _fit_descriptor(
         self, source: Derived, block: int, descriptor: registry.FittedDescriptor, wanted: Named
     ) -> Derived:
-        run, settings = self.run, wanted.settings_for(members_of(source.identity)[block])
+        run, settings = self.run, wanted.settings_for(source.identity.blocks[block])
         folder, saved = self._stage(source, descriptor.DIMENSIONS, dict(settings))
         with run.stage("descriptor"):
             if "fitted" not in saved.state:
@@ -111,8 +111,11 @@ class Deriver:
                 ours = conversion.keep_used_words(engine, source.identity, stored)
                 items = index.count(self.tagged_only)
                 parts = conversion.fit(engine, stored, items, ours, **options)  # type: ignore[arg-type]
-                saved.commit(fitted=saved.save(parts), identity=ours)
-            parts, ours = saved.load(saved.state["fitted"]), saved.state["identity"]
+                saved.commit(fitted=saved.save(parts), identity=ours.to_json())
+            parts, ours = (
+                saved.load(saved.state["fitted"]),
+                DescriptorSpec.from_json(saved.state["identity"]),
+            )
             transform = conversion.make(parts, ours=ours, **options)
             index, widths = self._write(
                 index, transform, folder, saved, ("counts" if counts else "dense",)
@@ -160,7 +163,7 @@ class Deriver:
         return registry.Images(index.store, block, places, order, index.layout.row_bytes)
 
 
-def second_stage(arrays: Arrays, identity: Identity) -> Transform:
+def second_stage(arrays: Arrays, identity: DescriptorSpec) -> Transform:
     """Turns the block of pixels into vectors, and leaves any other as it is."""
     found = registry.find_fitted(identity)
     assert found is not None

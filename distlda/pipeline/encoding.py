@@ -34,7 +34,7 @@ def refuse_unread(todo: pa.Table) -> tuple[pa.Table, list[Failure]]:
 
 def core_seconds(descriptor: SavedDescriptor, todo: pa.Table) -> float:
     """Roughly, to run a network on each image and to decode its bytes."""
-    each = sum(0.04 if member.graph else 0.004 for member in descriptor.members)
+    each = sum(0.04 if graph else 0.004 for graph in descriptor.graphs)
     return len(todo) * each + todo["size"].to_numpy().sum() / 50e6
 
 
@@ -57,7 +57,7 @@ def encode_batch(
 ) -> Receipt:
     """Writes into the store that holds `descriptor`."""
     encoders = load_encoders(descriptor, provider)
-    sizes = [tuple(member.identity["size"]) for member in descriptor.members]
+    sizes = [block.encoding.size for block in descriptor.spec.blocks if block.encoding]
     encoded, rows, failures = [], [], []
     unanswered = 0
     for key, data in zip(keys, fetch(entries), strict=True):
@@ -81,6 +81,6 @@ def encode_batch(
             encoded.append(key)
     blocks = [
         Frames.of(column) if form == "frames" else np.stack(column)
-        for form, column in zip(descriptor.layout.forms, zip(*rows, strict=True), strict=False)
+        for form, column in zip(descriptor.spec.layout.forms, zip(*rows, strict=True), strict=False)
     ]
     return write_batch(descriptor.folder, encoded, blocks, failures)

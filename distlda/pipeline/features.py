@@ -14,7 +14,7 @@ from distlda.pipeline.wanted import Wanted
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tables.table import find_reader
 from distlda.storage import files
-from distlda.storage.descriptor import TABLE, SavedDescriptor
+from distlda.storage.descriptor import SavedDescriptor
 from distlda.storage.folder import read_head
 from distlda.storage.index import Index, is_tagged
 from distlda.storage.store import FeatureStore
@@ -64,7 +64,7 @@ def _gather_images(
     run: Run, store: FeatureStore, wanted: Wanted, use: TagUse, tagged_only: bool
 ) -> Features:
     if store.descriptor is not None:
-        if store.descriptor.identity["name"] == TABLE:
+        if store.descriptor.spec.is_table:
             raise store.other_descriptor("one for images")
         wanted.check(store)
     with run.stage("list"):

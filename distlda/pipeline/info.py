@@ -24,7 +24,7 @@ def _store(url: str) -> dict[str, Any]:
     store = FeatureStore(url).open()
     index = store.index() if store.sources else None
     return {
-        "descriptor": store.descriptor.identity if store.descriptor else None,
+        "descriptor": store.descriptor.spec.to_json() if store.descriptor else None,
         "images": index.count() if index else 0,
         "tagged": index.count(tagged_only=True) if index else 0,
         "awaiting_commit": sum(len(receipt.keys) for receipt in store.receipts()),
@@ -38,7 +38,7 @@ def _model(url: str) -> dict[str, Any]:
 
     folder = ModelFolder(url).open()
     described = {name: value for name, value in folder.model.items() if name != "parts"}
-    identity = folder.descriptor.identity
+    identity = folder.descriptor.spec.to_json()
     topics = describe_topics(folder.model, folder.part_urls)
     return described | {"descriptor": identity} | ({"topics": topics} if topics else {})
 

@@ -22,7 +22,6 @@ from distlda.sources.decoder import BadImageError, decode_pixels
 from distlda.sources.fetch import fetch
 from distlda.sources.listing import Entry, batches, to_entries
 from distlda.storage import documents
-from distlda.storage.descriptor import TABLE
 from distlda.storage.index import Partition
 from distlda.storage.model import ModelFolder
 
@@ -72,7 +71,7 @@ def _entries(source: str, features: Features, names: Collection[str]) -> list[En
     if features.listing is not None:
         wanted = pc.is_in(features.listing["image"], pa.array(names, pa.string()))
         return to_entries(features.listing.filter(wanted))
-    if features.descriptor.identity["name"] == TABLE:
+    if features.descriptor.spec.is_table:
         return []
     locate = locator(source)
     return [Entry(name, [], locate(name)[1], "") for name in sorted(names)]

@@ -20,9 +20,9 @@ from distlda.pipeline.training_set import SEEN
 from distlda.storage import files
 from distlda.storage.arrays import Arrays, read_group
 from distlda.storage.blocks import Block
-from distlda.storage.descriptor import Identity
 from distlda.storage.index import Partition, Transform, rows_at_once
 from distlda.storage.model import ModelFolder
+from distlda.storage.specs import DescriptorSpec
 from distlda.training.fitting import DECISIONS
 
 CORE_SECONDS_PER_IMAGE = 2e-4
@@ -33,13 +33,17 @@ TOP_OF_TOPIC = 8
 class LoadedModel:
     """`stored` is the identity of the features that it will be given."""
 
-    def __init__(self, model: dict[str, Any], urls: dict[str, str], stored: Identity) -> None:
+    def __init__(self, model: dict[str, Any], urls: dict[str, str], stored: DescriptorSpec) -> None:
         parts = _read_parts(urls)
         self.tags: list[str] = model["tags"]
         self._model, self._urls = model, urls
         self._stages: list[Transform] = []
         if SECOND_STAGE in parts:
-            self._stages.append(second_stage(parts[SECOND_STAGE], model["descriptor"]["identity"]))
+            self._stages.append(
+                second_stage(
+                    parts[SECOND_STAGE], DescriptorSpec.from_json(model["descriptor"]["identity"])
+                )
+            )
         if "conversion" in model:
             self._stages.append(_conversion(model, parts, stored))
         calibration = Calibration(**model["calibration"])
@@ -75,11 +79,11 @@ def _read_parts(urls: dict[str, str]) -> dict[str, Arrays]:
 
 
 def _conversion(
-    model: dict[str, Any], parts: dict[str, Arrays], stored: Identity
+    model: dict[str, Any], parts: dict[str, Arrays], stored: DescriptorSpec
 ) -> conversion.Conversion:
     counts, settings = find_method(model["method"]).INPUT == "counts", model["conversion"]
     own = {name: part for name, part in parts.items() if conversion.is_own_part(name)}
-    identity = model["descriptor"]["identity"]
+    identity = DescriptorSpec.from_json(model["descriptor"]["identity"])
     return conversion.Conversion(identity, stored, counts, ConversionSettings(**settings), own)
 
 
@@ -95,7 +99,12 @@ def describe_topics(model: dict[str, Any], urls: dict[str, str]) -> list[dict[st
         return []
     kind, names = "tags", model["tags"]
     if not find_method(model["method"]).USES_TAGS:
-        kind, names = "words", _conversion(model, parts, model["descriptor"]["identity"]).words()
+        kind, names = (
+            "words",
+            _conversion(
+                model, parts, DescriptorSpec.from_json(model["descriptor"]["identity"])
+            ).words(),
+        )
     best = best_tags(topics.weights, TOP_OF_TOPIC)
     return [
         {"topic": k + 1, "share": float(topics.share[k]), kind: [names[i] for i in best[k]]}
@@ -110,7 +119,7 @@ def load_for(
     model, index, engine = folder.model, features.index, run.engine
     engine.expect(index.count(tagged_only) * CORE_SECONDS_PER_IMAGE)
     with run.stage("load"):
-        options = {"urls": folder.part_urls, "stored": features.descriptor.identity}
+        options = {"urls": folder.part_urls, "stored": features.descriptor.spec}
         (loaded,) = engine.persist(task(LoadedModel, model=model, **options))
     by_scores = 2 * SCORES_AT_ONCE // len(model["tags"])
     most_rows = min(PARTITION_ROWS, by_scores, rows_at_once(index.layout.row_bytes))

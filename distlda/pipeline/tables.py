@@ -1,6 +1,7 @@
 """Bringing a feature table into a store."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,14 +9,15 @@ from scipy.sparse import csr_array
 
 from distlda.errors import DistldaError
 from distlda.pipeline.run import Run
-from distlda.pipeline.wanted import Wanted, comparable
+from distlda.pipeline.wanted import Wanted
 from distlda.sources.tables.batch import Batch
 from distlda.sources.tags import TAG_LISTS
 from distlda.sources.walk import find_file
 from distlda.storage.blocks import Block
 from distlda.storage.catalogue import Catalogue
-from distlda.storage.descriptor import TABLE, Identity, SavedDescriptor, label
+from distlda.storage.descriptor import SavedDescriptor
 from distlda.storage.segments import Receipt, make_keys, write_segment
+from distlda.storage.specs import BlockSpec, CountsSpec, DescriptorSpec
 from distlda.storage.store import FeatureStore
 
 
@@ -28,13 +30,13 @@ def sync_table(run: Run, store: FeatureStore, batches: Iterator[Batch], wanted: 
     identity, computed = None, 0
     for batch in batches:
         if identity is None:
-            identity = _first_identity(store, {"name": TABLE, "members": batch.members}, wanted)
-            vocabularies = [_numbered(member.get("columns", [])) for member in identity["members"]]
+            identity = _first_identity(store, DescriptorSpec(tuple(batch.specs)), wanted)
+            vocabularies = [_numbered(getattr(member, "words", [])) for member in identity.blocks]
         first = sum(map(len, listed))
         places = [f"{source}\0{row}" for row in range(first, first + len(batch.names))]
-        blocks = list(map(_renumber, batch.blocks, batch.members, vocabularies))
+        blocks = list(map(_renumber, batch.blocks, batch.specs, vocabularies))
         # The same bytes give other counts once the vocabulary beside them changes.
-        words = make_keys(["\0".join(w for m in batch.members for w in m.get("columns", ()))])[0]
+        words = make_keys(["\0".join(w for m in batch.specs for w in getattr(m, "words", ()))])[0]
         keys = make_keys(f"{place}\0{version}\0{words}" for place in places)
         if not catalogue.has_committed(keys):
             # No receipt is written: its counts mean nothing until their words are committed.
@@ -48,33 +50,35 @@ def sync_table(run: Run, store: FeatureStore, batches: Iterator[Batch], wanted: 
     _check_names(listing["image"], source)
 
     members = [
-        member | {"columns": list(words)} if "columns" in member else member
-        for member, words in zip(identity["members"], vocabularies, strict=True)
+        replace(member, words=tuple(words)) if isinstance(member, CountsSpec) else member
+        for member, words in zip(identity.blocks, vocabularies, strict=True)
     ]
-    store.commit(descriptor=SavedDescriptor("", identity | {"members": members}, None).to_json())
+    store.commit(descriptor=SavedDescriptor.save("", DescriptorSpec(tuple(members))).to_json())
     catalogue.set_source(source, listing)
     catalogue.commit()
     run.summary.update(computed=computed, reused=len(listing) - computed)
 
 
-def _first_identity(store: FeatureStore, identity: Identity, wanted: Wanted) -> Identity:
+def _first_identity(
+    store: FeatureStore, identity: DescriptorSpec, wanted: Wanted
+) -> DescriptorSpec:
     wanted.check_table(identity)
     if store.descriptor is None:
         return identity
-    if not comparable(store.descriptor.identity, identity):
-        raise store.other_descriptor(label(identity))
-    return store.descriptor.identity
+    if not identity.is_comparable(store.descriptor.spec):
+        raise store.other_descriptor(identity.label)
+    return store.descriptor.spec
 
 
 def _numbered(words: list[str]) -> dict[str, int]:
     return {word: number for number, word in enumerate(dict.fromkeys(words))}
 
 
-def _renumber(block: Block, member: Identity, vocabulary: dict[str, int]) -> Block:
+def _renumber(block: Block, member: BlockSpec, vocabulary: dict[str, int]) -> Block:
     """To the store's own columns, to which new words are added."""
-    if "columns" not in member:
+    if not isinstance(member, CountsSpec):
         return block
-    numbers = np.array([vocabulary.setdefault(w, len(vocabulary)) for w in member["columns"]], int)
+    numbers = np.array([vocabulary.setdefault(w, len(vocabulary)) for w in member.words], int)
     layout = (block.data, numbers[block.indices], block.indptr)
     counts = csr_array(layout, (block.shape[0], max(1, len(vocabulary))))
     counts.sum_duplicates()

@@ -123,7 +123,7 @@ class Plan:
         settings = (dict(self.settings), dict(self.conversion), self.wanted.settings)
         return [
             features.index.parts,
-            features.descriptor.identity,
+            features.descriptor.spec.to_json(),
             self.name,
             *settings,
             self.tagged_only,
@@ -162,7 +162,9 @@ def fit_model(
         ]
         urls = {part: folder.part_url(model_id, part) for parts, _ in groups for part in parts}
         run.engine.compute(*(t for parts, names in groups for t in save_parts(parts, urls, names)))
-    descriptor = features.descriptor.copy_to(folder.url).to_json() | {"identity": derived.identity}
+    descriptor = features.descriptor.copy_to(folder.url).to_json() | {
+        "identity": derived.identity.to_json()
+    }
     record = {
         "id": model_id,
         "created": now(),

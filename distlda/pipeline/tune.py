@@ -50,7 +50,7 @@ def tune(source: files.PathLike, **options: Any) -> dict[str, Any]:
         scratch = run.scratch_beside(features.index.store)
         samples, tasks = {}, []
         for plan in plans:
-            plan.wanted.check_settings(features.descriptor.identity)
+            plan.wanted.check_settings(features.descriptor.spec)
             derived, _, data = plan.prepare(run, features, scratch)
             key = (derived.index.store, plan.settings.seed)
             if key not in samples:

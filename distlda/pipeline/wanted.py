@@ -1,12 +1,13 @@
 """The descriptor that a step needs: one that the user names, or a model's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from distlda.descriptors import registry
 from distlda.errors import DistldaError, UsageError
 from distlda.sources.reading import Reading
-from distlda.storage.descriptor import TABLE, Identity, SavedDescriptor, form_of, label, members_of
+from distlda.storage.descriptor import SavedDescriptor
+from distlda.storage.specs import BlockSpec, DescriptorSpec, block_label
 from distlda.storage.store import FeatureStore
 
 
@@ -22,7 +23,7 @@ class Wanted(Protocol):
 
     def reading(self, given: Reading) -> Reading: ...
 
-    def check_table(self, identity: Identity) -> None:
+    def check_table(self, identity: DescriptorSpec) -> None:
         """Refuse a feature table with other columns."""
 
 
@@ -39,16 +40,18 @@ class Named:
         if self.name:
             registry.check_settings(registry.split_names(self.name), self.settings)
 
-    def settings_for(self, member: Identity) -> Any:
+    def settings_for(self, member: BlockSpec) -> Any:
         """Those that were given, over those that a store was made with."""
-        return registry.parse_settings(member["name"], member.get("settings", {}) | self.settings)
+        return registry.parse_settings(
+            member.name, (member.encoding.settings if member.encoding else {}) | self.settings
+        )
 
     def check(self, store: FeatureStore) -> None:
         assert store.descriptor is not None
-        identity = store.descriptor.identity
-        members = members_of(identity)
-        kinds = [member["name"] for member in members]
-        if identity["name"] == TABLE:
+        identity = store.descriptor.spec
+        members = identity.blocks
+        kinds = [member.name for member in members]
+        if identity.is_table:
             self.check_table(identity)
             return
         names = registry.split_names(self.name) if self.name else kinds
@@ -56,21 +59,26 @@ class Named:
             raise store.other_descriptor(str(self.name))
         registry.check_settings(kinds, self.settings)
         for name, member, weights in zip(names, members, self._folders(kinds), strict=True):
-            path, kind = registry.path_of(name), member["name"]
+            path, kind = registry.path_of(name), member.name
             if weights or path or kind in map(registry.SETTING_KEYS.get, self.settings):
                 if kind == "onnx" and not path:
                     raise UsageError("Those settings need the encoder: add --descriptor onnx:PATH.")
                 descriptor, settings = registry.find_descriptor(kind), self.settings_for(member)
                 wanted = descriptor.identify(name if path else kind, weights, settings)
                 # A store goes on with the graph that it was made with, whatever its recipe.
-                if wanted | {"recipe": member["recipe"]} != member:
-                    raise store.other_descriptor(label(wanted))
+                if (
+                    replace(
+                        wanted, encoding=replace(wanted.encoding, recipe=member.encoding.recipe)
+                    )
+                    != member
+                ):
+                    raise store.other_descriptor(block_label(wanted))
 
-    def check_settings(self, identity: Identity) -> None:
+    def check_settings(self, identity: DescriptorSpec) -> None:
         """Refuse settings that these stored features do not have."""
-        registry.check_settings([member["name"] for member in members_of(identity)], self.settings)
-        for member in members_of(identity):
-            stored = member.get("settings", {})
+        registry.check_settings([member.name for member in identity.blocks], self.settings)
+        for member in identity.blocks:
+            stored = member.encoding.settings if member.encoding else {}
             if self.settings_for(member).model_dump(include=set(stored)) != stored:
                 raise UsageError(f"The settings {', '.join(stored)} cannot vary within one store.")
 
@@ -78,12 +86,13 @@ class Named:
         names = _local_names(registry.split_names(self.name or registry.DEFAULT), self.local)
         registry.check_settings(names, self.settings)
         built = [
-            registry.find_descriptor(name).build(name, weights, self.settings_for({"name": name}))
+            registry.find_descriptor(name).build(
+                name, weights, registry.parse_settings(name, self.settings)
+            )
             for name, weights in zip(names, self._folders(names), strict=True)
         ]
         members, graphs = zip(*built, strict=True)
-        joined = {"name": "+".join(m["name"] for m in members), "members": list(members)}
-        return SavedDescriptor.save(folder, joined if len(names) > 1 else members[0], graphs)
+        return SavedDescriptor.save(folder, DescriptorSpec(members), graphs)
 
     @property
     def wants_images(self) -> bool:
@@ -92,7 +101,7 @@ class Named:
     def reading(self, given: Reading) -> Reading:
         return given
 
-    def check_table(self, identity: Identity) -> None:
+    def check_table(self, identity: DescriptorSpec) -> None:
         if self.wants_images:
             raise UsageError(
                 "A feature table brings its own features. Leave out the descriptor and its options."
@@ -134,41 +143,28 @@ class OfModel:
 
     def check(self, store: FeatureStore) -> None:
         assert store.descriptor is not None
-        if not comparable(self.descriptor.identity, store.descriptor.identity):
-            raise store.other_descriptor(label(self.descriptor.identity))
+        if not self.descriptor.spec.is_comparable(store.descriptor.spec):
+            raise store.other_descriptor(self.descriptor.spec.label)
 
     def save(self, folder: str) -> SavedDescriptor:
-        if self.descriptor.identity["name"] == TABLE:
+        if self.descriptor.spec.is_table:
             raise UsageError("This model was trained on a feature table. Give it one, not images.")
         return self.descriptor.copy_to(folder)
 
     @property
     def wants_images(self) -> bool:
-        return self.descriptor.identity["name"] != TABLE
+        return not self.descriptor.spec.is_table
 
     def reading(self, given: Reading) -> Reading:
         if self.wants_images or given.features:
             return given
-        columns = [member["name"] for member in self.descriptor.identity["members"]]
+        columns = [member.name for member in self.descriptor.spec.blocks]
         return given.model_copy(update={"features": columns})
 
-    def check_table(self, identity: Identity) -> None:
-        ours = self.descriptor.identity
-        if not comparable(ours, identity):
-            other = "other columns" if label(ours) == label(identity) else label(identity)
+    def check_table(self, identity: DescriptorSpec) -> None:
+        ours = self.descriptor.spec
+        if not ours.is_comparable(identity):
+            other = "other columns" if ours.label == identity.label else identity.label
             raise DistldaError(
-                f"This model was trained on {label(ours)}, and the SOURCE has {other}."
+                f"This model was trained on {ours.label}, and the SOURCE has {other}."
             )
-
-
-def comparable(ours: Identity, theirs: Identity) -> bool:
-    """Tables may differ in how many frames they have, and in the words of an open vocabulary."""
-    if not ours["name"] == theirs["name"] == TABLE:
-        return ours == theirs
-
-    def essence(member: Identity) -> Any:
-        if "columns" not in member:
-            return member["name"], form_of(member), member["shape"][-1]
-        return member["name"], member["closed"] and set(member["columns"])
-
-    return list(map(essence, ours["members"])) == list(map(essence, theirs["members"]))

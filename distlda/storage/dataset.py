@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from distlda.storage import files
-from distlda.storage.descriptor import Identity, form_of, members_of
 from distlda.storage.index import Partition, rows_at_once
 from distlda.storage.segments import DIMENSIONS, block_suffix, read_block, read_lengths
+from distlda.storage.specs import BlockSpec, CountsSpec, FramesSpec, VectorSpec
 from distlda.storage.store import FeatureStore
 
 
@@ -26,50 +26,49 @@ def open_store(store: files.PathLike) -> xr.Dataset:
     opened = FeatureStore(files.to_url(store)).open()
     index = opened.index()
     assert opened.descriptor is not None
-    identity, partitions = (
-        opened.descriptor.identity,
+    spec, partitions = (
+        opened.descriptor.spec,
         index.partitions(rows_at_once(index.layout.row_bytes)),
     )
     variables = {
         "tags": ("image", _lazy(partitions, _tags, [p.rows for p in partitions], (), object))
     }
-    members = members_of(identity)
+    members = spec.blocks
     for number, member in enumerate(members):
         variables |= _variables(partitions, number, member)
-    if len(members) > 1 and all(len(member.get("shape", ())) == 1 for member in members):
+    if len(members) > 1 and all(isinstance(member, VectorSpec) for member in members):
         vectors = [variables.pop(f"features{block_suffix(n)}")[1] for n in range(len(members))]
         variables["features"] = (DIMENSIONS[2], da.hstack(vectors).rechunk({1: -1}))  # type: ignore[assignment]
     names = files.concurrently(lambda p: p.read_index()["image"].to_numpy(), partitions)
-    attrs = {"descriptor": identity["name"], "format": opened.head["format"]}
+    attrs = {"descriptor": spec.name, "format": opened.head["format"]}
     return xr.Dataset(variables, {"image": np.concatenate(names)}, attrs)
 
 
-def _variables(partitions: Sequence[Partition], number: int, member: Identity) -> dict[str, Any]:
-    form, suffix = form_of(member), block_suffix(number)
+def _variables(partitions: Sequence[Partition], number: int, member: BlockSpec) -> dict[str, Any]:
+    suffix = block_suffix(number)
 
     def lazy(attribute: str | None, sizes: Sequence[int], shape: Sequence[int], dtype: Any) -> Any:
         read = partial(_read, number=number, attribute=attribute, dtype=dtype)
         return _lazy(partitions, read, sizes, shape, dtype)
 
-    if form == "dense":
+    if not isinstance(member, FramesSpec | CountsSpec):
         names = [
-            name if name == "image" else name + suffix
-            for name in DIMENSIONS[1 + len(member["shape"])]
+            name if name == "image" else name + suffix for name in DIMENSIONS[1 + len(member.shape)]
         ]
         sizes = [partition.rows for partition in partitions]
-        return {f"features{suffix}": (names, lazy(None, sizes, member["shape"], member["dtype"]))}
+        return {f"features{suffix}": (names, lazy(None, sizes, member.shape, member.dtype))}
     lengths = [read_lengths(p.store, p.read_index(), number) for p in partitions]
     sizes, found = (
         [int(own.sum()) for own in lengths],
         {"length": ("image", np.concatenate(lengths))},
     )
-    if form == "frames":
-        frames = lazy("values", sizes, member["shape"][1:], member["dtype"])
+    if isinstance(member, FramesSpec):
+        frames = lazy("values", sizes, member.shape[1:], member.dtype)
         found["frames"] = ((f"frame{suffix}", f"feature{suffix}"), frames)  # type: ignore[assignment]
     else:
         found["counts"] = (f"entry{suffix}", lazy("data", sizes, (), np.float32))
         found["codewords"] = (f"entry{suffix}", lazy("indices", sizes, (), np.int64))
-        found["word"] = (f"word{suffix}", np.array(member["columns"], object))
+        found["word"] = (f"word{suffix}", np.array(member.words, object))
     return {name + suffix: variable for name, variable in found.items()}
 
 

@@ -22,7 +22,7 @@ class ModelFolder(OwnedFolder):
 
     @property
     def descriptor(self) -> SavedDescriptor:
-        return SavedDescriptor(self.url, **self.model["descriptor"])
+        return SavedDescriptor.from_json(self.url, self.model["descriptor"])
 
     @property
     def part_urls(self) -> dict[str, str]:
@@ -41,6 +41,8 @@ class ModelFolder(OwnedFolder):
         kept = [model, *([self.head["model"]] if "model" in self.head else [])]
         self.commit(model=model)
         files.keep_only(f"{self.url}/arrays", (m["id"] for m in kept))
-        members = (m for one in kept for m in SavedDescriptor("", **one["descriptor"]).members)
-        files.keep_only(f"{self.url}/encoder", (f"{member.graph}.onnx" for member in members))
+        graphs = (
+            g for one in kept for g in SavedDescriptor.from_json("", one["descriptor"]).graphs
+        )
+        files.keep_only(f"{self.url}/encoder", (f"{graph}.onnx" for graph in graphs))
         files.remove_tree(f"{self.url}/training")

@@ -7,7 +7,7 @@ import pyarrow as pa
 from distlda.errors import DistldaError
 from distlda.storage import files
 from distlda.storage.blocks import Layout
-from distlda.storage.descriptor import SavedDescriptor, label
+from distlda.storage.descriptor import SavedDescriptor
 from distlda.storage.folder import OwnedFolder
 from distlda.storage.index import Index, merge_sources, write_index
 from distlda.storage.segments import Receipt, read_receipt
@@ -20,12 +20,12 @@ class FeatureStore(OwnedFolder):
     @property
     def descriptor(self) -> SavedDescriptor | None:
         saved = self.head.get("descriptor")
-        return SavedDescriptor(self.url, **saved) if saved else None
+        return SavedDescriptor.from_json(self.url, saved) if saved else None
 
     @property
     def layout(self) -> Layout:
         assert self.descriptor is not None
-        return self.descriptor.layout
+        return self.descriptor.spec.layout
 
     @property
     def sources(self) -> dict[str, dict[str, Any]]:
@@ -50,7 +50,7 @@ class FeatureStore(OwnedFolder):
     def other_descriptor(self, wanted: str) -> DistldaError:
         assert self.descriptor is not None
         return DistldaError(
-            f"The store {self.url} was made with the descriptor {label(self.descriptor.identity)}, "
+            f"The store {self.url} was made with the descriptor {self.descriptor.spec.label}, "
             f"and this run needs {wanted}. Use another store, or delete this one."
         )
 

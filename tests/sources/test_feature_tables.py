@@ -55,7 +55,7 @@ def test_arff_reads_the_same_however_it_was_saved(tmp_path, text):
     (tmp_path / "m.xml").write_text(LABELS.format("sea"))
     (tmp_path / "another.xml").write_text(LABELS.format("c"))
     batch = read(tmp_path / "m-train.arff")
-    assert (batch.names, batch.tags, batch.members[0]["columns"]) == (
+    assert (batch.names, batch.tags, list(batch.specs[0].words)) == (
         ["1", "2"],
         [["sea"], []],
         ["a b", "c"],

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from distlda.descriptors.registry import Encoder
-from distlda.storage.descriptor import Identity
+from distlda.storage.specs import BlockSpec, Encoding, FramesSpec, VectorSpec
 
 # Raise this when old and new features would no longer be comparable, so that they never mix.
 RECIPE = 1
@@ -20,18 +20,21 @@ _DESCRIPTORS = {
 }
 
 
-def identify(name: str, weights: str | None, settings: Any) -> Identity:
+def identify(name: str, weights: str | None, settings: Any) -> BlockSpec:
     _, shape, dtype = _DESCRIPTORS[name]
-    return {"name": name, "recipe": RECIPE, "size": [SIDE, SIDE], "shape": shape, "dtype": dtype}
+    encoding = Encoding(RECIPE, (SIDE, SIDE))
+    if len(shape) == 2:
+        return FramesSpec(name, shape[0], shape[1], encoding, dtype)
+    return VectorSpec(name, shape[0], encoding, dtype)
 
 
-def build(name: str, weights: str | None, settings: Any) -> tuple[Identity, None]:
+def build(name: str, weights: str | None, settings: Any) -> tuple[BlockSpec, None]:
     return identify(name, weights, settings), None
 
 
-def make_encoder(identity: Identity, graph: None, provider: str) -> Encoder:
+def make_encoder(spec: BlockSpec, graph: None, provider: str) -> Encoder:
     import cv2
 
     cv2.setNumThreads(1)  # Dask supplies the threads.
-    module, _, function = _DESCRIPTORS[identity["name"]][0].partition(".")
+    module, _, function = _DESCRIPTORS[spec.name][0].partition(".")
     return getattr(import_module(f"{__package__}.{module}"), function)

@@ -12,6 +12,7 @@ from distlda.descriptors.registry import Encoder, Images
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
 from distlda.storage.arrays import Arrays
+from distlda.storage.specs import BlockSpec, Encoding, PixelsSpec
 
 __all__ = ["DIMENSIONS", "build", "fit", "identify", "make_encoder", "make_transform"]
 
@@ -19,22 +20,16 @@ __all__ = ["DIMENSIONS", "build", "fit", "identify", "make_encoder", "make_trans
 RECIPE = 1
 
 
-def identify(name: str, weights: str | None, settings: Settings) -> dict[str, Any]:
-    return {
-        "name": "lgutv",
-        "recipe": RECIPE,
-        "settings": {"height": settings.height, "width": settings.width},
-        "size": [settings.width, settings.height],
-        "shape": [settings.height, settings.width, 3],
-        "dtype": "uint8",
-    }
+def identify(name: str, weights: str | None, settings: Settings) -> BlockSpec:
+    sides = {"height": settings.height, "width": settings.width}
+    return PixelsSpec("lgutv", Encoding(RECIPE, (settings.width, settings.height), settings=sides))
 
 
-def build(name: str, weights: str | None, settings: Settings) -> tuple[dict[str, Any], None]:
+def build(name: str, weights: str | None, settings: Settings) -> tuple[BlockSpec, None]:
     return identify(name, weights, settings), None
 
 
-def make_encoder(identity: dict[str, Any], graph: None, provider: str) -> Encoder:
+def make_encoder(spec: BlockSpec, graph: None, provider: str) -> Encoder:
     return np.asarray
 
 

@@ -1,7 +1,6 @@
-"""From a published checkpoint to its identity and its graph."""
+"""From a published checkpoint to its spec and its graph."""
 
 from types import ModuleType
-from typing import Any
 
 import safetensors
 
@@ -12,20 +11,21 @@ from distlda.descriptors.pretrained.vit import build_graph
 from distlda.descriptors.pretrained.weights import Weights, open_weights
 from distlda.descriptors.registry import PATCHES
 from distlda.errors import DistldaError
+from distlda.storage.specs import BlockSpec, Encoding, FramesSpec, VectorSpec
 
 # Raise one when old and new features would no longer be comparable, so that they never mix.
 RECIPE, PATCHES_RECIPE = 2, 1
 
 
-def identify(name: str, weights: str | None) -> dict[str, Any]:
+def identify(name: str, weights: str | None) -> BlockSpec:
     with open_weights(_family(name).REPOSITORY, weights) as found:
-        return _identity(name, found)
+        return _spec(name, found)
 
 
-def build(name: str, weights: str | None) -> tuple[dict[str, Any], bytes]:
+def build(name: str, weights: str | None) -> tuple[BlockSpec, bytes]:
     with open_weights(_family(name).REPOSITORY, weights) as found:
-        identity, model = _identity(name, found), read_transformer(name, found)
-    return identity, build_graph(model, patches=name.endswith(PATCHES))
+        spec, model = _spec(name, found), read_transformer(name, found)
+    return spec, build_graph(model, patches=name.endswith(PATCHES))
 
 
 def read_transformer(name: str, weights: Weights) -> Transformer:
@@ -43,12 +43,12 @@ def _family(name: str) -> ModuleType:
     return {"dinov2": dinov2, "siglip": siglip}[name.removesuffix(PATCHES)]
 
 
-def _identity(name: str, weights: Weights) -> dict[str, Any]:
+def _spec(name: str, weights: Weights) -> BlockSpec:
     sizes = _family(name).sizes(weights.config)
     if sizes is None:
         raise DistldaError(f"{weights.origin} is not {_family(name).SUPPORTED}. Check --weights.")
     side, width = sizes
-    identity = {"name": name, "recipe": RECIPE, "weights": weights.digest(), "size": [side, side]}
     if name.endswith(PATCHES):
-        return identity | {"recipe": PATCHES_RECIPE, "shape": [REGIONS**2, width], "dtype": "int8"}
-    return identity | {"shape": [2 * width], "dtype": "float32"}
+        encoding = Encoding(PATCHES_RECIPE, (side, side), weights.digest())
+        return FramesSpec(name, REGIONS**2, width, encoding, "int8")
+    return VectorSpec(name, 2 * width, Encoding(RECIPE, (side, side), weights.digest()))

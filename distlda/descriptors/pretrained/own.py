@@ -10,17 +10,17 @@ from distlda.descriptors.pretrained.settings import OnnxSettings
 from distlda.descriptors.registry import Encoder, path_of
 from distlda.errors import DistldaError
 from distlda.storage import files
-from distlda.storage.descriptor import Identity
+from distlda.storage.specs import BlockSpec, Encoding, VectorSpec
 
 RECIPE = 1
 _TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(uint8)": "uint8"}
 
 
-def identify(name: str, weights: str | None, settings: OnnxSettings) -> Identity:
+def identify(name: str, weights: str | None, settings: OnnxSettings) -> BlockSpec:
     return build(name, weights, settings)[0]
 
 
-def build(name: str, weights: str | None, settings: OnnxSettings) -> tuple[Identity, bytes]:
+def build(name: str, weights: str | None, settings: OnnxSettings) -> tuple[BlockSpec, bytes]:
     url = files.to_url(path_of(name))
     try:
         graph = _read_graph(url)
@@ -30,13 +30,13 @@ def build(name: str, weights: str | None, settings: OnnxSettings) -> tuple[Ident
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise DistldaError(f"{url} cannot be used as an image encoder: {error}") from None
-    identity = {"name": "onnx", "recipe": RECIPE, "weights": hashlib.sha256(graph).hexdigest()}
-    identity |= {"settings": settings.model_dump(), "size": call.size}
-    return identity | {"shape": [width], "dtype": "float32"}, graph
+    digest, size = hashlib.sha256(graph).hexdigest(), (call.size[0], call.size[1])
+    return VectorSpec("onnx", width, Encoding(RECIPE, size, digest, settings.model_dump())), graph
 
 
-def make_encoder(identity: Identity, graph: bytes | None, provider: str) -> Encoder:
-    return _Call(start_session(graph, provider), OnnxSettings(**identity["settings"]))
+def make_encoder(spec: BlockSpec, graph: bytes | None, provider: str) -> Encoder:
+    assert spec.encoding is not None
+    return _Call(start_session(graph, provider), OnnxSettings(**spec.encoding.settings))
 
 
 def _read_graph(url: str) -> bytes:

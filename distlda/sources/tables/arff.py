@@ -15,13 +15,13 @@ from distlda.sources.tables.batch import (
     Batch,
     bad_row,
     check_values,
-    counts_member,
     numbered_lines,
     to_counts,
 )
 from distlda.sources.tags import QUOTED, split_cells
 from distlda.storage import files
 from distlda.storage.files import suffix_of
+from distlda.storage.specs import CountsSpec
 
 _ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
 _CELL = re.compile(rf"((?:{QUOTED}|[^,])*),")
@@ -170,7 +170,7 @@ def read_arff(url: str, reading: Reading, use: TagUse) -> Iterator[Batch]:
     columns = _Columns(attributes, _label_names(url, set(names)))
     if len(set(names)) < len(names) or not columns.words:
         raise DistldaError(f"{url} must name each attribute once, and have some that are no tags.")
-    member = counts_member("arff", columns.words, closed=True)
+    spec = CountsSpec("arff", tuple(columns.words), closed=True)
     for rows in batches(enumerate(lines, 1), BATCH_ROWS):
         items, tags, words, counts = [], [], [], []
         for row, (number, line) in rows:
@@ -185,4 +185,4 @@ def read_arff(url: str, reading: Reading, use: TagUse) -> Iterator[Batch]:
             words.append(columns.first[places] + np.where(columns.one_hot[places], values, 0))
             counts.append(np.where(columns.one_hot[places], 1, values))
         block = to_counts(words, counts, len(columns.words))
-        yield Batch(items, split_cells(tags), [member], [block])
+        yield Batch(items, split_cells(tags), [spec], [block])

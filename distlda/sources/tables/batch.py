@@ -11,7 +11,7 @@ from distlda.sources.reading import Reading
 from distlda.sources.text import decode_text
 from distlda.storage import files
 from distlda.storage.blocks import Block
-from distlda.storage.descriptor import Identity
+from distlda.storage.specs import BlockSpec
 
 BATCH_ROWS = 4096
 
@@ -19,13 +19,8 @@ BATCH_ROWS = 4096
 class Batch(NamedTuple):
     names: list[str]
     tags: list[list[str]]
-    members: list[Identity]  # of counts: `columns` names the words of this batch's block
+    specs: list[BlockSpec]  # of counts: `words` are those of this batch's block
     blocks: list[Block]
-
-
-def counts_member(name: str, columns: Sequence[str], closed: bool) -> Identity:
-    """A `closed` vocabulary is one that every table for the same model must have in full."""
-    return {"name": name, "columns": list(columns), "closed": closed}
 
 
 def numbered_lines(url: str, reading: Reading) -> Iterator[tuple[int, str]]:

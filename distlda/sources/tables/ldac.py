@@ -13,12 +13,12 @@ from distlda.sources.tables.batch import (
     Batch,
     bad_row,
     check_values,
-    counts_member,
     numbered_lines,
     to_counts,
 )
 from distlda.sources.tags import split_cells
 from distlda.storage import files
+from distlda.storage.specs import CountsSpec
 
 
 def _lines_beside(reading: Reading, *urls: str) -> list[str] | None:
@@ -70,4 +70,4 @@ def read_ldac(url: str, reading: Reading, use: TagUse) -> Iterator[Batch]:
         words = [vocabulary[word] if vocabulary else str(word) for word in used.tolist()]
         names = [str(row) for row, _ in rows]
         own = tags[rows[0][0] - 1 : rows[-1][0]]
-        yield Batch(names, own, [counts_member("lda-c", words, closed=False)], [block])
+        yield Batch(names, own, [CountsSpec("lda-c", tuple(words), closed=False)], [block])

@@ -12,10 +12,10 @@ from distlda.errors import BadRowError, DistldaError
 from distlda.sources.delimited import find_column, find_tags_column
 from distlda.sources.manifest import open_parquet, read_labels, tags_of_rows
 from distlda.sources.reading import Reading, TagUse
-from distlda.sources.tables.batch import BATCH_ROWS, Batch, bad_row, check_values, counts_member
+from distlda.sources.tables.batch import BATCH_ROWS, Batch, bad_row, check_values
 from distlda.sources.tags import is_list, list_starts
 from distlda.storage.blocks import Block, Frames
-from distlda.storage.descriptor import Identity
+from distlda.storage.specs import BlockSpec, CountsSpec, FramesSpec, VectorSpec
 from distlda.validation import unknown
 
 log = logging.getLogger(__name__)
@@ -122,23 +122,22 @@ def _matrix(name: str, lists: pa.Array, widths: dict[str, int]) -> np.ndarray:
     return _numbers(pc.list_flatten(lists), starts, counts=False).reshape(-1, width)
 
 
-def _dense(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[Identity, Block]:
+def _dense(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[BlockSpec, Block]:
     matrix = _matrix(name, column, widths)
-    return {"name": name, "shape": [matrix.shape[1]], "dtype": "float32"}, matrix
+    return VectorSpec(name, matrix.shape[1]), matrix
 
 
-def _frames(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[Identity, Block]:
+def _frames(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[BlockSpec, Block]:
     starts = list_starts(column)
     try:
         values = _matrix(name, pc.list_flatten(column), widths)
     except BadRowError as error:
         row = int(np.searchsorted(starts, error.args[0], "right")) - 1 if starts[-1] else 0
         raise BadRowError(row, error.args[1]) from None
-    shape = [len(values) // len(column) + 1, values.shape[1]]
-    return {"name": name, "shape": shape, "dtype": "float32"}, Frames(starts, values)
+    return FramesSpec(name, len(values) // len(column) + 1, values.shape[1]), Frames(starts, values)
 
 
-def _counts(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[Identity, Block]:
+def _counts(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[BlockSpec, Block]:
     pair = pa.struct([("key", pa.string()), ("value", pa.float64())])
     if pa.types.is_struct(column.type):
         cells = (cell or {} for cell in column.to_pylist())
@@ -152,7 +151,7 @@ def _counts(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[Identi
     words = pc.dictionary_encode(keys.cast(pa.string()).fill_null(""))
     layout = (_numbers(values, starts, counts=True), np.array(words.indices), starts)
     block = csr_array(layout, (len(column), max(1, len(words.dictionary))))
-    return counts_member(name, words.dictionary.to_pylist(), closed=False), block
+    return CountsSpec(name, tuple(words.dictionary.to_pylist()), closed=False), block
 
 
 _READERS = {"dense": _dense, "frames": _frames, "counts": _counts}
