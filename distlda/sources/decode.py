@@ -1,9 +1,10 @@
-"""Bytes to upright sRGB pixels. Run as a program, this is the process behind `decoder.Decoder`."""
+"""Bytes to upright sRGB pixels. `serve` is the process that `decoder.py` talks to."""
 
 import faulthandler
 import functools
 import io
 import os
+import re
 import signal
 import struct
 import sys
@@ -12,13 +13,16 @@ from typing import IO, Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from distlda.sources.hdr import find_hdr, hdr_to_srgb
+
 MAX_PIXELS = 300_000_000
 # Pillow's other formats include some that start outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PSD")
 REQUEST = struct.Struct(
     "<II?dQ"
 )  # width, height, whether to keep the shape, seconds allowed, bytes that follow
-REPLY = struct.Struct("<?Q")  # whether pixels or a cause follow, and how many bytes
+REPLY = struct.Struct("<BQ")  # the outcome, and how many bytes of pixels or of a cause follow
+DECODED, BAD_FILE, PASSING_TROUBLE = range(3)
 # A JPEG is decoded at down to 1/8 scale, while that leaves this many times the target's size.
 SHARPNESS = 1.5
 BAND_PIXELS = 4_000_000
@@ -37,6 +41,9 @@ _TURNS = {
 # LibRaw's codes for a turn, as EXIF's.
 _RAW_TURNS = {0: 1, 1: 2, 3: 3, 2: 4, 4: 5, 6: 6, 7: 7, 5: 8}
 _RAW_STARTS = (b"FUJIFILM", b"IIRO", b"IIRS", b"MMOR", b"IIU\0")
+# Codecs report a failed allocation in their own words, and not as a MemoryError.
+_NO_MEMORY = re.compile("memory|alloc|could not create decoder", re.IGNORECASE)
+_JXL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
 TIFF_STARTS = (b"II*\0", b"MM\0*")
 
 
@@ -48,7 +55,7 @@ def decode(data: bytes, size: tuple[int, int], keep_shape: bool = False) -> Imag
     _check_size(*image.size)
     image.draft(None, (int(SHARPNESS * max(size)),) * 2)
     image.load()
-    profile = image.info.get("icc_profile")
+    profile, hdr = image.info.get("icc_profile"), find_hdr(image, data)
     # Read after loading, at which Pillow turns a TIFF by itself.
     turn = _TURNS.get(orientation or _orientation(image))
     sideways = turn is not None and "FLIP" not in turn and turn != "ROTATE_180"
@@ -59,6 +66,11 @@ def decode(data: bytes, size: tuple[int, int], keep_shape: bool = False) -> Imag
     image = _shrink(image, inner)
     if turn:
         image = image.transpose(Image.Transpose[turn])
+    if hdr:
+        shown, profile = hdr_to_srgb(image.convert("RGB"), hdr), None
+        if image.mode == "RGBA":
+            shown.putalpha(image.getchannel("A"))
+        image = shown
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     image = _to_srgb(image, profile)
@@ -85,6 +97,11 @@ def _open(data: bytes) -> tuple[Image.Image, int | None]:
     formats: tuple[str, ...] = FORMATS
     if data[4:8] == b"ftyp" and b"avif" not in data[8:40]:
         formats = (_heif_format(), "AVIF")
+    elif data.startswith(_JXL_STARTS):
+        formats = (_jxl_format(),)
+    elif data[8:12] == b"WEBP" and int.from_bytes(data[4:8], "little") + 8 > len(data):
+        # Pillow reports a cut WebP and a lack of memory in the same words.
+        raise ValueError("the WebP file is truncated")
     try:
         return Image.open(io.BytesIO(data), formats=formats), None
     except UnidentifiedImageError:
@@ -114,17 +131,25 @@ def tiff_fields(stream: IO[bytes]) -> Any:
 
 @functools.cache
 def _heif_format() -> str:
-    import pi_heif
+    import pillow_heif
 
-    pi_heif.register_heif_opener(thumbnails=False, decode_threads=1)
+    pillow_heif.register_heif_opener(thumbnails=False, decode_threads=1)
     return "HEIF"
+
+
+def _jxl_format() -> str:
+    try:
+        import pillow_jxl  # noqa: F401
+    except ImportError:
+        raise ImportError("a JPEG XL file needs the extra 'jxl'") from None
+    return "JXL"
 
 
 def _raw_preview(data: bytes) -> tuple[Image.Image, int | None]:
     try:
         import rawpy
     except ImportError:
-        raise ValueError("a camera RAW file needs the extra 'raw'") from None
+        raise ImportError("a camera RAW file needs the extra 'raw'") from None
     try:
         with rawpy.imread(io.BytesIO(data)) as raw:
             orientation, preview = _RAW_TURNS.get(raw.sizes.flip), raw.extract_thumb()
@@ -201,32 +226,32 @@ def _colour_transform(profile: bytes, mode: str) -> Any:
         return None  # Viewers, too, show the picture without a profile that does not fit it.
 
 
+def answer(data: bytes, size: tuple[int, int], keep_shape: bool) -> tuple[int, bytes]:
+    """The outcome, and the pixels or the cause."""
+    try:
+        return DECODED, decode(data, size, keep_shape).tobytes()
+    except UnidentifiedImageError:
+        return BAD_FILE, f"not a {', '.join(FORMATS)}, JXL or HEIC image".encode()
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+        may_pass = isinstance(error, MemoryError | ImportError) or _NO_MEMORY.search(cause)
+        return PASSING_TROUBLE if may_pass else BAD_FILE, cause.encode(errors="replace")
+
+
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
     Image.MAX_IMAGE_PIXELS = None
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A codec that prints must not corrupt a reply.
-    replies.write(REPLY.pack(True, 0))
+    replies.write(REPLY.pack(DECODED, 0))
     replies.flush()
     while len(header := requests.read(REQUEST.size)) == REQUEST.size:
         width, height, keep_shape, seconds, length = REQUEST.unpack(header)
         data = requests.read(length)
         # This watchdog is a C thread, so it ends the process even if a codec holds the GIL.
         faulthandler.dump_traceback_later(seconds, exit=True)
-        try:
-            decoded, reply = True, decode(data, (width, height), keep_shape).tobytes()
-        except UnidentifiedImageError:
-            decoded, reply = (
-                False,
-                f"not a {', '.join(FORMATS)} or HEIC image".encode(),
-            )
-        except Exception as error:
-            decoded, reply = False, (str(error) or type(error).__name__).encode()
+        outcome, reply = answer(data, (width, height), keep_shape)
         faulthandler.cancel_dump_traceback_later()
-        replies.write(REPLY.pack(decoded, len(reply)) + reply)
+        replies.write(REPLY.pack(outcome, len(reply)) + reply)
         replies.flush()
-
-
-if __name__ == "__main__":
-    serve()

@@ -12,16 +12,26 @@ import numpy as np
 from distlda.errors import DistldaError
 from distlda.sources import decode
 
+# The child takes this process's import path, so that both run the same distlda.
+_START = f"import sys; sys.path[:] = sys.argv[1:]; from {decode.__name__} import serve; serve()"
+
 
 class BadImageError(Exception):
-    """These bytes are no usable image."""
+    """An image could not be decoded.
+
+    `permanent` is true only where the same bytes would fail again. It is false after a time-out, a
+    lack of memory or a missing extra, which say nothing about the file.
+    """
+
+    def __init__(self, message: str, permanent: bool = True) -> None:
+        super().__init__(message)
+        self.permanent = permanent
 
 
 class _Decoder:
     def __init__(self) -> None:
-        # -P keeps the script's own folder off the import path.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", decode.__file__],
+            [sys.executable, "-c", _START, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -33,16 +43,16 @@ class _Decoder:
             # Not the image's fault, so it must not be remembered as corrupt.
             raise DistldaError("The image decoder did not start. Reinstall Pillow.") from None
 
-    def ask(self, data: bytes, shape: tuple[int, int, bool], seconds: float) -> tuple[bool, bytes]:
+    def ask(self, data: bytes, shape: tuple[int, int, bool], seconds: float) -> tuple[int, bytes]:
         assert self._process.stdin is not None
         self._process.stdin.write(decode.REQUEST.pack(*shape, seconds, len(data)))
         self._process.stdin.write(data)
         self._process.stdin.flush()
         return self._receive()
 
-    def _receive(self) -> tuple[bool, bytes]:
-        decoded, length = decode.REPLY.unpack(self._read(decode.REPLY.size))
-        return decoded, self._read(length)
+    def _receive(self) -> tuple[int, bytes]:
+        outcome, length = decode.REPLY.unpack(self._read(decode.REPLY.size))
+        return outcome, self._read(length)
 
     def _read(self, length: int) -> bytes:
         assert self._process.stdout is not None
@@ -76,17 +86,18 @@ def decode_pixels(
         decoder = _Decoder() if fresh else _borrow()
         started = time.monotonic()
         try:
-            decoded, reply = decoder.ask(data, (*size, keep_shape), seconds)
+            outcome, reply = decoder.ask(data, (*size, keep_shape), seconds)
         except (EOFError, OSError):
             decoder.close()
             continue
         _idle.put(decoder)
-        if not decoded:
-            raise BadImageError(reply.decode())
+        if outcome != decode.DECODED:
+            raise BadImageError(reply.decode(), permanent=outcome == decode.BAD_FILE)
         return np.frombuffer(reply, np.uint8).reshape(size[1], size[0], 3)
     if time.monotonic() - started >= seconds:
-        raise BadImageError(f"decoding took more than {seconds:g} s")
-    raise BadImageError("it crashed the decoder")
+        raise BadImageError(f"decoding took more than {seconds:g} s", permanent=False)
+    # A codec that runs out of memory may also end by a crash, so no signal proves the file bad.
+    raise BadImageError("the decoder crashed, or was killed for its memory", permanent=False)
 
 
 def _borrow() -> _Decoder:
