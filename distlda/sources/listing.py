@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -17,7 +17,7 @@ RAW_SUFFIXES = frozenset(
 )
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
-    | {".heic", ".heif", ".hif"}
+    | {".heic", ".heif", ".hif", ".mpo", ".jp2", ".j2k", ".jpf", ".jpx", ".jxl", ".psd"}
     | (RAW_SUFFIXES if find_spec("rawpy") else set())
 )
 SCHEMA = pa.schema(
@@ -64,3 +64,18 @@ def to_table(entries: Iterable[Entry]) -> pa.Table:
 
 def to_entries(table: pa.Table) -> list[Entry]:
     return [Entry(**row) for row in table.select(SCHEMA.names).to_pylist()]
+
+
+def of_columns(**columns: Any) -> pa.Table:
+    """A listing with these columns. The others are blank."""
+    rows = len(columns["image"])
+    blank = Entry("", [], "", "")._asdict()
+    return pa.table(
+        {
+            name: columns[name]
+            if name in columns
+            else pa.repeat(pa.scalar(blank[name], kind), rows)
+            for name, kind in zip(SCHEMA.names, SCHEMA.types, strict=True)
+        },
+        schema=SCHEMA,
+    )

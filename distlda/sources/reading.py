@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import translate
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from distlda.validation import Validated
 
@@ -29,19 +29,42 @@ def _text_encoding(name: str) -> str:
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 
 
+def _option(default: Any, metavar: str, text: str) -> Any:
+    return Field(default, description=text, json_schema_extra={"metavar": metavar})
+
+
 class Reading(Validated):
-    image_column: str = "image"
-    tags_column: str = "tags"
-    features: Texts = []
-    encoding: Annotated[str, AfterValidator(_text_encoding)] = "utf-8-sig"
-    tag_separator: Literal[";", ",", "|", "space", "none"] | None = None
-    tags_from: Literal["keywords", "txt", "voc", "folders", "none"] | None = None
-    include: Texts = []
-    exclude: Texts = []
+    """Each field is also an option on the command line."""
+
+    include: Texts = _option([], "PATTERN", "Use only the images whose names match.")
+    exclude: Texts = _option([], "PATTERN", "Leave out the images whose names match.")
+    image_column: str = _option("image", "NAME", "The column of paths or names. [default: image]")
+    tags_column: str = _option("tags", "NAME", "The column or JSON field of tags. [default: tags]")
+    tag_separator: Literal[";", ",", "|", "space", "none"] | None = _option(
+        None, "MARK", "; or , or | or space or none. [default: as found]"
+    )
+    tags_from: Literal["keywords", "txt", "voc", "yolo", "metadata", "folders", "none"] | None = (
+        _option(None, "KIND", "For a folder: keywords, txt, voc, yolo, metadata, folders or none.")
+    )
+    yes_no_columns: Texts = _option(
+        [], "NAME", "A column of 1 and 0 whose name is a tag, or a pattern such as '*'."
+    )
+    min_confidence: float | None = _option(
+        None, "X", "Keep a manifest's tag only if its confidence is at least this."
+    )
+    features: Texts = _option([], "NAME", "A column of features, or a pattern. [default: all]")
+    encoding: Annotated[str, AfterValidator(_text_encoding)] = _option(
+        "utf-8-sig", "NAME", "Of text files, such as cp1252. [default: utf-8]"
+    )
 
     def name_filter(self) -> Callable[[str], bool]:
-        included, excluded = _matcher(self.include or ["*"]), _matcher(self.exclude)
+        """Tells whether `include` and `exclude` keep an image of this name."""
+        included, excluded = _matcher(self.include or ["*"]), self.exclusion()
         return lambda name: included(name) and not excluded(name)
+
+    def exclusion(self) -> Callable[[str], bool]:
+        """Tells whether `exclude` names this image, or this folder with all that is in it."""
+        return _matcher(self.exclude)
 
 
 def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
