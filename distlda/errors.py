@@ -22,19 +22,17 @@ class BadRowError(DistldaError):
 class DamageError(DistldaError):
     """A file that distlda wrote is missing or corrupt."""
 
-    def __init__(self, url: str, state: str) -> None:
-        super().__init__(url, state)
+    def __init__(self, url: str, state: str, advice: str | None = None) -> None:
+        super().__init__(url, state, advice)
 
     def __str__(self) -> str:
-        url, state = self.args
-        return (
-            f"{url} is {state}. Restore it from a backup, "
-            "or delete the store or model that holds it and make that again."
-        )
+        url, state, advice = self.args
+        usual = "Restore it from a backup, or make the store or model again at another path."
+        return f"{url} is {state}. {advice or usual}"
 
 
 class TooManyFailuresError(DistldaError):
-    """More images failed than `max_failures` allows. What the others gave has been written."""
+    """More images failed than `max_failures` allows. `summary` says what the run did."""
 
     def __init__(self, message: str, summary: dict[str, Any]) -> None:
         super().__init__(message, summary)
@@ -42,6 +40,10 @@ class TooManyFailuresError(DistldaError):
 
     def __str__(self) -> str:
         return self.args[0]
+
+
+class BusyError(DistldaError):
+    """Another run is writing the same folder."""
 
 
 class UnreachableError(DistldaError):

@@ -18,12 +18,15 @@ from distlda.pipeline.run import fingerprint, now, start_run
 from distlda.pipeline.scoring import LoadedModel, load_for
 from distlda.pipeline.wanted import OfModel
 from distlda.sources.tags import find_tags
+from distlda.storage import files
 from distlda.storage.arrays import read_group
 from distlda.storage.files import PathLike
 from distlda.storage.index import Partition
 from distlda.storage.model import ModelFolder
-from distlda.storage.result import SCHEMA, part_name, result_at
-from distlda.storage.tables import write_parquet
+from distlda.storage.result import PartRecord, result_at
+from distlda.storage.result_files import SCHEMA
+from distlda.storage.result_parts import IMAGES, part_name
+from distlda.storage.tables import checksum_of, to_parquet, write_by_checksum
 from distlda.training.fitting import DECISIONS
 
 log = logging.getLogger(__name__)
@@ -44,7 +47,7 @@ def annotate(model: PathLike, source: PathLike, out: PathLike, **options: Any) -
     )
     result = result_at(request.out)
     result.check_replaceable()
-    result.published()  # Refuses a file that is not distlda's own.
+    result.check_unedited()
     with start_run(request, result) as run:
         run.summary.update(output=request.out, model=record["model"], threshold=rule["threshold"])
         run.check_visible(folder)
@@ -52,7 +55,8 @@ def annotate(model: PathLike, source: PathLike, out: PathLike, **options: Any) -
         loaded, partitions = load_for(run, folder, features)
         with run.stage("score"):
             spans = [(p.part, p.start, p.rows) for p in partitions]
-            parts, written = result.begin(fingerprint(record, spans))
+            parts = f"{result.url}/{result.begin(fingerprint(record, spans))}"
+            written, records = set[str](), {}
             named = {part_name(number): p for number, p in enumerate(partitions)}
             todo = [(name, p) for name, p in named.items() if name not in written]
             if len(todo) < len(named):
@@ -63,12 +67,12 @@ def annotate(model: PathLike, source: PathLike, out: PathLike, **options: Any) -
                 for name, p in todo
             )
             with progress("Tagging", sum(p.rows for _, p in todo), "images") as advance:
-                for position, _ in run.engine.stream(tasks):
+                for position, records[position] in run.engine.stream(tasks):
                     advance(todo[position][1].rows)
         with run.stage("publish"):
             images = sum(p.rows for p in partitions)
             record |= {"created": now(), "source": request.source, "images": images}
-            result.publish(record, len(named))
+            result.publish(record, [records[at] for at in sorted(records)])
     return run.summary
 
 
@@ -109,7 +113,7 @@ def _annotate(
     top_k: int | None,
     threshold: float | None,
     columns: np.ndarray | None,
-) -> None:
+) -> PartRecord:
     index, scores = model.score(partition)
     rows, ranks, chosen = choose_tags(
         scores if columns is None else scores[:, columns], top_k, threshold
@@ -121,4 +125,9 @@ def _annotate(
         pa.array(model.tags).take(columns),
         scores[rows, columns],
     ]
-    write_parquet(to, pa.table(values, schema=SCHEMA.with_metadata({"distlda": about})))
+    data = to_parquet(pa.table(values, schema=SCHEMA.with_metadata({"distlda": about})))
+    files.write(to, data)
+    given = np.bincount(rows, minlength=len(index))
+    images = pa.table([index["image"], index["key"], given * 0, given], schema=IMAGES)
+    name = write_by_checksum(files.parent(files.parent(to)) + "/images", images)
+    return PartRecord(checksum_of(data), name, len(index), "", "", "", 0, 0)

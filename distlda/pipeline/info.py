@@ -44,4 +44,4 @@ def _model(url: str) -> dict[str, Any]:
 
 
 def _result(url: str) -> dict[str, Any]:
-    return result_at(url).open().require_published()
+    return {k: v for k, v in result_at(url).open().require_published().items() if k != "parts"}

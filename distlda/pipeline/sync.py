@@ -85,7 +85,7 @@ def report_failures(run: Run, failures: pa.Table, newly_failed: int, tried: int)
     run.failures.append(failures)
     # `compare` meets two sources, and each of them again for every descriptor.
     listed = pa.concat_tables(run.failures).group_by(failures.column_names, use_threads=False)
-    table = run.output.write_failures(listed.aggregate([])) if run.output else None
+    table = run.output.write_failures([listed.aggregate([])]) if run.output else None
     run.summary.update(failed=len(failures), failures=table)
     # With nowhere to keep a table, the log is the list.
     for row in failures.slice(0, FAILURES_SHOWN if table else None).to_pylist():

@@ -42,7 +42,12 @@ def to_url(path: PathLike) -> str:
         raise UsageError("A path is empty. Name a file or a folder.")
     text = text.removeprefix("file://")
     if is_local(text):
-        return os.path.abspath(make_path_posix(text)).replace(os.sep, "/")
+        text = os.path.abspath(make_path_posix(text)).replace(os.sep, "/")
+    # Python stands these in for the bytes of a name that are not UTF-8.
+    if re.search("[\ud800-\udfff]", text):
+        raise UsageError(f"The path {text!a} is not UTF-8. Rename the file or folder.")
+    if is_local(text):
+        return text
     if _SECRET.search(text):
         raise UsageError(
             "A URL holds a password or a signature, which would be copied to logs and results. "
@@ -113,12 +118,12 @@ def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     return fs.cat_file(path, start=start, end=end, **options)
 
 
-def read_own(url: str) -> bytes:
+def read_own(url: str, advice: str | None = None) -> bytes:
     """Read a file that a commit says is there."""
     try:
         return read(url)
     except FileNotFoundError:
-        raise DamageError(url, "missing") from None
+        raise DamageError(url, "missing", advice) from None
 
 
 def read_json(url: str) -> Any:
@@ -232,6 +237,20 @@ def replacing(url: str, staging: str | None = None) -> Iterator[IO[bytes]]:
 def _upload(url: str, local_path: str) -> None:
     fs, path = locate(url)
     fs.put_file(local_path, path)
+
+
+@retried
+def duplicate(url: str, twin: str) -> None:
+    """Give a file that never changes a second name on the same storage."""
+    if is_local(url):
+        os.makedirs(parent(twin), exist_ok=True)
+        try:
+            os.link(url, twin)
+        except OSError:  # Memory cards and some network drives have no hard links.
+            write(twin, read(url))
+    else:
+        fs, path = locate(url)
+        fs.cp_file(path, locate(twin)[1])
 
 
 @retried

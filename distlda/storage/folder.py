@@ -4,22 +4,35 @@ Its head, `distlda.json`, says what it is and which immutable files are current.
 is the commit, and only the holder of the folder's lease may do it.
 """
 
-from collections.abc import Iterator
+import json
+import time
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
-from distlda.errors import DistldaError
+from distlda.errors import DamageError, DistldaError
 from distlda.storage import files
 from distlda.storage.lease import Lease
-from distlda.storage.tables import write_csv
+from distlda.storage.tables import checksum_of, write_csv
 
 HEAD = "distlda.json"
+# What a commit supersedes is kept this long, for runs and notebooks that opened it before.
+GRACE_SECONDS = 7 * 24 * 3600
 
 
 def read_head(url: str) -> dict[str, Any] | None:
-    return files.read_json(f"{url}/{HEAD}") if files.stat(f"{url}/{HEAD}") else None
+    if files.stat(f"{url}/{HEAD}") is None:
+        return None
+    head = files.read_json(f"{url}/{HEAD}")
+    if not isinstance(head, dict) or not isinstance(head.get("format"), int):
+        raise DamageError(f"{url}/{HEAD}", "damaged")
+    return head
+
+
+def _checksum(head: dict[str, Any]) -> str:
+    return checksum_of(json.dumps({**head, "checksum": None}, sort_keys=True).encode())
 
 
 class OwnedFolder:
@@ -74,7 +87,7 @@ class OwnedFolder:
     def _remove_if_bare(self) -> None:
         """A run that failed before it did any work leaves no folder behind."""
         names = files.entries(self.url).keys()
-        if names <= {HEAD, "lease", "notes", "summary.json"} and not files.entries(
+        if names <= {HEAD, "lease", "listings", "notes", "summary.json"} and not files.entries(
             f"{self.url}/lease"
         ):
             files.remove_tree(self.url)
@@ -88,10 +101,35 @@ class OwnedFolder:
         self.check_lease()
         self._write_head({**self.head, **changes})
 
-    def write_failures(self, failures: pa.Table) -> str:
+    def commit_and_retire(self, subfolder: str, live: Collection[str], **changes: Any) -> None:
+        """Commit, then delete the children of `subfolder` that have long been out of use."""
+        now, since = int(time.time()), self.head.get("retired_at", {})
+        present = files.entries(f"{self.url}/{subfolder}")
+        since = {name: since.get(name, now) for name in present.keys() - set(live)}
+        waiting = {name: at for name, at in since.items() if now - at < GRACE_SECONDS}
+        self.commit(retired_at=waiting, **changes)
+        if len(waiting) < len(since):
+            files.keep_only(f"{self.url}/{subfolder}", {*live, *waiting})
+
+    def workspace(self, name: str, fingerprint: str) -> str:
+        """A folder for work that a later run with the same `fingerprint` may resume.
+
+        The head names it, so a folder that a killed run had half deleted is never resumed.
+        """
+        if (self.head.get(name) or {}).get("fingerprint") != fingerprint:
+            self.commit(**{name: {"fingerprint": fingerprint, "folder": files.new_name()}})
+        files.keep_only(f"{self.url}/{name}", [self.head[name]["folder"]])
+        return f"{self.url}/{name}/{self.head[name]['folder']}"
+
+    def remove_workspace(self, name: str) -> None:
+        if self.head.get(name):
+            self.commit(**{name: None})
+        files.remove_tree(f"{self.url}/{name}")
+
+    def write_failures(self, failures: Iterable[pa.Table]) -> str:
         url = f"{self.url}/failures.csv"
         with files.replacing(url) as stream:
-            write_csv(stream, ["image", "cause"], [failures])
+            write_csv(stream, ["image", "cause"], failures)
         return url
 
     def write_summary(self, summary: dict[str, Any]) -> None:
@@ -100,6 +138,8 @@ class OwnedFolder:
 
     def _write_head(self, head: dict[str, Any]) -> None:
         head = {"kind": self.kind} | head | {"format": self.format}
+        head = json.loads(json.dumps(head))  # as a reader will find it
+        head["checksum"] = _checksum(head)
         files.write_json(f"{self.url}/{HEAD}", head)
         self.head = head
 
@@ -117,5 +157,7 @@ class OwnedFolder:
                 f"{self.url} has format {head['format']}, and this distlda reads up to "
                 f"{self.format}. Upgrade distlda."
             )
+        if "checksum" in head and head["checksum"] != _checksum(head):
+            raise DamageError(f"{self.url}/{HEAD}", "damaged")
         self.head = head
         return True

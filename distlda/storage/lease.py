@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from distlda.errors import DistldaError
+from distlda.errors import BusyError, DistldaError
 from distlda.storage import files
 
 log = logging.getLogger(__name__)
@@ -79,8 +79,17 @@ class Lease:
         for name in files.entries(self._folder):
             if name != self._name and name.endswith(".json"):
                 with suppress(FileNotFoundError):
-                    rivals[name] = json.loads(files.read(f"{self._folder}/{name}"))
+                    if state := self._read_state(name):
+                        rivals[name] = state
         return rivals
+
+    def _read_state(self, name: str) -> dict[str, Any] | None:
+        """A live run replaces its file whole, so a broken one is left from a crash."""
+        with suppress(ValueError, KeyError, TypeError):
+            state = json.loads(files.read(f"{self._folder}/{name}"))
+            return {key: type(own)(state[key]) for key, own in self._state.items()}
+        files.remove_file(f"{self._folder}/{name}")
+        return None
 
     def _outlast_rivals(self) -> None:
         last_change: dict[str, tuple[int, float]] = {}
@@ -92,7 +101,7 @@ class Lease:
                 if rival["beat"] != beat:
                     # Of two runs that start together, the lower name goes first.
                     if rival["held"] or name < self._name:
-                        raise DistldaError(
+                        raise BusyError(
                             f"Another run (process {rival['pid']} on {rival['host']}) is writing "
                             f"{self._protects}. Wait for it to end, or stop it."
                         )

@@ -10,7 +10,7 @@ from distlda.storage.folder import OwnedFolder
 
 class ModelFolder(OwnedFolder):
     kind = "model"
-    format = 2
+    format = 3
 
     @property
     def model(self) -> dict[str, Any]:
@@ -33,16 +33,21 @@ class ModelFolder(OwnedFolder):
 
     def checkpoint_folder(self, fingerprint: str) -> str:
         """Where this training keeps its checkpoints. Those of any other are of no more use."""
-        files.keep_only(f"{self.url}/training", [fingerprint])
-        return f"{self.url}/training/{fingerprint}"
+        return self.workspace("training", fingerprint)
 
     def publish(self, model: dict[str, Any]) -> None:
-        """Make `model` current. The one before it stays until the next, for runs that use it."""
-        kept = [model, *([self.head["model"]] if "model" in self.head else [])]
-        self.commit(model=model)
-        files.keep_only(f"{self.url}/arrays", (m["id"] for m in kept))
-        graphs = (
-            g for one in kept for g in SavedDescriptor.from_json("", one["descriptor"]).graphs
-        )
-        files.keep_only(f"{self.url}/encoder", (f"{graph}.onnx" for graph in graphs))
-        files.remove_tree(f"{self.url}/training")
+        """Make `model` current. Earlier ones stay for a while, for runs that are using them."""
+        previous = self.head.get("model")
+        live = [one["id"] for one in (model, previous) if one]
+        graphs = self.head.get("graphs", {}) | {
+            one["id"]: SavedDescriptor.from_json(self.url, one["descriptor"]).graphs
+            for one in (model, previous)
+            if one
+        }
+        present = files.entries(f"{self.url}/arrays")
+        graphs = {model_id: own for model_id, own in graphs.items() if model_id in present}
+        changes = {"model": model, "previous": previous, "graphs": graphs, "training": None}
+        self.commit_and_retire("arrays", live, **changes)
+        in_use = (f"{graph}.onnx" for own in graphs.values() for graph in own)
+        files.keep_only(f"{self.url}/encoder", in_use)
+        self.remove_workspace("training")
