@@ -1,4 +1,4 @@
-"""Models in storage as named parts, written and read by tasks so that the client holds none."""
+"""Models in storage as named groups of arrays, which only tasks write and read."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,17 +10,20 @@ from distlda.engine.tasks import task
 from distlda.storage import files
 from distlda.storage.arrays import Dimensions, read_group, write_group
 
-Parts = dict[str, Delayed]  # each gives a dict of arrays
+Groups = dict[str, Delayed]  # each gives a dict of arrays
 
 
-def save_parts(parts: Parts, urls: Mapping[str, str], dimensions: Dimensions) -> list[Delayed]:
+def save_groups(groups: Groups, urls: Mapping[str, str], dimensions: Dimensions) -> list[Delayed]:
     return [
-        task(_save, part, url=urls[name], dimensions=dimensions) for name, part in parts.items()
+        task(_save, group, url=urls[name], dimensions=dimensions) for name, group in groups.items()
     ]
 
 
 def _save(arrays: dict[str, Any], url: str, dimensions: Dimensions) -> None:
     write_group(url, arrays, dimensions)
+
+
+Parts = Groups  # until descriptors/ and pipeline/ have switched
 
 
 class Checkpoints:
@@ -33,7 +36,7 @@ class Checkpoints:
         self._engine = engine
         self._folder = folder
         self._dimensions = dimensions
-        self._in_memory: dict[str, Parts] = {}
+        self._in_memory: dict[str, Groups] = {}
         self.state: dict[str, Any] = {}
         self._saved: dict[str, list[str]] = {}
         if folder is not None and files.stat(f"{folder}/state.json"):
@@ -45,30 +48,30 @@ class Checkpoints:
         folder = self._folder and f"{self._folder}/{name}"
         return Checkpoints(self._engine, folder, self._dimensions)
 
-    def save(self, parts: Parts) -> str:
+    def save(self, groups: Groups) -> str:
         """Compute a model, and return its name. It outlives this run only after `commit`."""
         name = files.new_name()
         if self._folder is None:
-            kept = self._engine.persist(*parts.values())
-            self._in_memory[name] = dict(zip(parts, kept, strict=True))
+            kept = self._engine.persist(*groups.values())
+            self._in_memory[name] = dict(zip(groups, kept, strict=True))
         else:
-            urls = {part: f"{self._folder}/{name}/{part}" for part in parts}
-            self._engine.compute(*save_parts(parts, urls, self._dimensions))
-            self._saved[name] = list(parts)
+            urls = {group: f"{self._folder}/{name}/{group}" for group in groups}
+            self._engine.compute(*save_groups(groups, urls, self._dimensions))
+            self._saved[name] = list(groups)
         return name
 
-    def load(self, name: str) -> Parts:
+    def load(self, name: str) -> Groups:
         """From storage, so that losing a worker costs a read and not every iteration so far."""
         if self._folder is None:
             return self._in_memory[name]
-        urls = {part: f"{self._folder}/{name}/{part}" for part in self._saved[name]}
-        return {part: task(read_group, url=url) for part, url in urls.items()}
+        urls = {group: f"{self._folder}/{name}/{group}" for group in self._saved[name]}
+        return {group: task(read_group, url=url) for group, url in urls.items()}
 
     def commit(self, drop: Iterable[str] = (), **changes: Any) -> None:
         kept = (self._in_memory.keys() | self._saved.keys()) - set(drop)
         self.state = self.state | changes
-        self._in_memory = {name: parts for name, parts in self._in_memory.items() if name in kept}
-        self._saved = {name: parts for name, parts in self._saved.items() if name in kept}
+        self._in_memory = {name: groups for name, groups in self._in_memory.items() if name in kept}
+        self._saved = {name: groups for name, groups in self._saved.items() if name in kept}
         if self._folder is not None:
             files.write_json(
                 f"{self._folder}/state.json", {"state": self.state, "models": self._saved}

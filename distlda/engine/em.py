@@ -1,7 +1,7 @@
 """The one EM loop. A method supplies its E-step and M-step, and the loop maps, adds and saves.
 
-Statistics come in parts: one that is shared, and blocks. A block is reduced and maximised on its
-own, so no task ever holds all the statistics of a large model.
+A model is one shared group of arrays, and a group for each range of tags. A range's statistics are
+reduced and maximised on their own, so no task ever holds all those of a large model.
 """
 
 import time
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from dask.delayed import Delayed
 
-from distlda.engine.checkpoints import Checkpoints, Parts
+from distlda.engine.checkpoints import Checkpoints, Groups
 from distlda.engine.engine import Engine
 from distlda.engine.progress import log, progress
 from distlda.engine.sums import Sums, add_sums
@@ -25,17 +25,17 @@ MARGIN = 1e-3
 
 class Steps(Protocol):
     @property
-    def blocks(self) -> int: ...
+    def ranges(self) -> int: ...
 
-    def assemble(self, *parts: Arrays) -> Any:
-        """The model as the E-step wants it, from its shared part and its blocks."""
+    def assemble(self, *groups: Arrays) -> Any:
+        """The model as the E-step wants it, from the shared group and each range's."""
 
     def expect(self, model: Any, rows: Any) -> list[Sums]:
-        """One partition's shared statistics, and then each block's."""
+        """One partition's shared statistics, and then each range's."""
 
     def maximise_shared(self, sums: Sums, earlier: Arrays) -> Arrays: ...
 
-    def maximise_block(self, sums: Sums, shared: Arrays, block: int) -> Arrays: ...
+    def maximise_range(self, sums: Sums, shared: Arrays, index: int) -> Arrays: ...
 
     def objective(self, sums: Sums) -> float:
         """Per row, for the model that the E-step used, from the shared statistics."""
@@ -51,25 +51,26 @@ class Schedule:
 
 
 class Outcome(NamedTuple):
-    final: Parts
-    best: Parts  # the kept pass as it was judged, before it saw the held-out rows
+    final: Groups
+    best: Groups  # the kept pass as it was judged, before it saw the held-out rows
     report: dict[str, Any]
 
 
 def iterate(
-    engine: Engine, steps: Steps, parts: Parts, partitions: Sequence[Delayed]
-) -> tuple[Parts, Delayed]:
+    engine: Engine, steps: Steps, groups: Groups, partitions: Sequence[Delayed]
+) -> tuple[Groups, Delayed]:
     """One E-step, run now, and the tasks for its M-step and its objective."""
-    (model,) = engine.persist(task(steps.assemble, *parts.values()))
+    (model,) = engine.persist(task(steps.assemble, *groups.values()))
     partial = (task(steps.expect, model, rows) for rows in partitions)
-    rows = [[pick(sums, i) for i in range(1 + steps.blocks)] for sums in partial]
+    rows = [[pick(sums, i) for i in range(1 + steps.ranges)] for sums in partial]
     totals = engine.add_in_waves(add_sums, rows, "E-step")
-    shared = task(steps.maximise_shared, totals[0], parts["shared"])
-    blocks = {
-        f"block-{block}": task(steps.maximise_block, sums, shared, block=block)
-        for block, sums in enumerate(totals[1:])
+    shared = task(steps.maximise_shared, totals[0], groups["shared"])
+    # Saved models have always called a range of tags a block.
+    ranges = {
+        f"block-{index}": task(steps.maximise_range, sums, shared, index=index)
+        for index, sums in enumerate(totals[1:])
     }
-    return {"shared": shared, **blocks}, task(steps.objective, totals[0])
+    return {"shared": shared, **ranges}, task(steps.objective, totals[0])
 
 
 def run_em(
@@ -97,16 +98,16 @@ def run_em(
             state = _run_pass(engine, steps, checkpoints, fit_rows, schedule, state)
             checkpoints.commit(drop=earlier - {state["best"], state["before_best"]}, em=state)
             advance(1)
-    parts = best = checkpoints.load(state["best"])
+    groups = best = checkpoints.load(state["best"])
     if schedule.judge is not None:
-        parts, _ = iterate(engine, steps, checkpoints.load(state["before_best"]), all_rows)
+        groups, _ = iterate(engine, steps, checkpoints.load(state["before_best"]), all_rows)
     report = {
         "objective": state["objective"][1:],
         "iteration_seconds": state["seconds"][1:],
         "held_out_accuracy": state["accuracy"],  # of the start, and then of each iteration
         "kept_iteration": state["kept"],
     }
-    return Outcome(parts, best, report)
+    return Outcome(groups, best, report)
 
 
 def _run_pass(
@@ -118,8 +119,8 @@ def _run_pass(
     state: dict[str, Any],
 ) -> dict[str, Any]:
     number, started = len(state["objective"]), time.monotonic()
-    parts, objective = iterate(engine, steps, checkpoints.load(state["latest"]), rows)
-    latest = checkpoints.save(parts)
+    groups, objective = iterate(engine, steps, checkpoints.load(state["latest"]), rows)
+    latest = checkpoints.save(groups)
     measures = [objective]
     if schedule.judge is not None:
         measures.append(schedule.judge(task(steps.assemble, *checkpoints.load(latest).values())))

@@ -12,12 +12,12 @@ class Sums(NamedTuple):
     rows: np.ndarray  # float64 (n, width)
 
 
-def add_sums(*parts: Sums) -> Sums:
+def add_sums(*terms: Sums) -> Sums:
     """Into a fresh buffer: changing a task's input would corrupt the worker's copy."""
-    keys = np.unique(np.concatenate([part.keys for part in parts]))
-    rows = np.zeros((len(keys), parts[0].rows.shape[1]))
-    for part in parts:
-        _add_rows(frozen(part.rows), np.searchsorted(keys, part.keys), rows)
+    keys = np.unique(np.concatenate([term.keys for term in terms]))
+    rows = np.zeros((len(keys), terms[0].rows.shape[1]))
+    for term in terms:
+        _add_rows(frozen(term.rows), np.searchsorted(keys, term.keys), rows)
     return Sums(keys, rows)
 
 

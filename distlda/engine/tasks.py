@@ -26,12 +26,12 @@ def constant(value: Any) -> Delayed:
     return task(_identity, value=value)
 
 
-def pick(whole: Delayed, index: int) -> Delayed:
+def pick(whole: Delayed, index: int | str) -> Delayed:
     """One item of a task's result."""
     return task(_item, whole, index=index)
 
 
-def _item(whole: Sequence[Any], index: int) -> Any:
+def _item(whole: Any, index: int | str) -> Any:
     return whole[index]
 
 
@@ -39,14 +39,14 @@ def _identity(value: Any) -> Any:
     return value
 
 
-def add_arrays(*parts: Sequence[Any]) -> list[Any]:
+def add_arrays(*terms: Sequence[Any]) -> list[Any]:
     """Adds lists of arrays, item by item."""
-    return [sum(items) for items in zip(*parts, strict=True)]
+    return [sum(items) for items in zip(*terms, strict=True)]
 
 
-def tree_reduce(combine: Callable[..., Any], parts: Sequence[Delayed]) -> Delayed:
+def tree_reduce(combine: Callable[..., Any], terms: Sequence[Delayed]) -> Delayed:
     """Combine neighbours, in a fixed order. `combine` must not change its arguments."""
-    while len(parts) > 1:
-        groups = [parts[i : i + FAN_IN] for i in range(0, len(parts), FAN_IN)]
-        parts = [task(combine, *group) if len(group) > 1 else group[0] for group in groups]
-    return parts[0]
+    while len(terms) > 1:
+        batches = [terms[i : i + FAN_IN] for i in range(0, len(terms), FAN_IN)]
+        terms = [task(combine, *batch) if len(batch) > 1 else batch[0] for batch in batches]
+    return terms[0]

@@ -19,10 +19,15 @@ from distlda.errors import UsageError
 from distlda.estimators import inputs
 from distlda.evaluation.metrics import best_tags, measure
 from distlda.methods.corr_lda.lda import LdaSteps
-from distlda.methods.data import Rows, TrainingSet, check_trainable, sparse_row_bytes
-from distlda.methods.registry import Tagger, find_method
+from distlda.methods.data import Rows
+from distlda.methods.registry import METHODS, find_method
+from distlda.methods.tagger import Tagger
 from distlda.storage.blocks import widen
+from distlda.training.calibration import dimensions_of
+from distlda.training.data import TrainingSet, sparse_row_bytes
 from distlda.training.fitting import train_method
+
+_METHOD_OF = {declared.estimator: name for name, declared in METHODS.items()}
 
 
 class _Estimator(BaseEstimator):
@@ -30,9 +35,10 @@ class _Estimator(BaseEstimator):
 
     _method: ClassVar[str]
 
-    def __init_subclass__(cls, method: str = "", **options: Any) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if not method:
+        method = _METHOD_OF.get(cls.__name__)
+        if method is None or cls.__module__ != __name__:
             return
         found = find_method(method)
         defaults = {name: field.default for name, field in found.Settings.model_fields.items()}
@@ -80,12 +86,12 @@ class _Estimator(BaseEstimator):
             ]
 
         row_bytes = sparse_row_bytes(width) if counts else 4 * width
-        data = TrainingSet(partitions, int(used.sum()), width, tags.shape[1], tags.nnz, row_bytes)
+        data = TrainingSet(partitions, int(used.sum()), width, tags.sum(axis=0), row_bytes)
         with Engine() as engine:
-            saved = Checkpoints(engine, None, method.DIMENSIONS)
+            saved = Checkpoints(engine, None, dimensions_of(method))
             trained = train_method(engine, method, data, settings, saved)
-            arrays = engine.compute(*trained.parts.values())
-        self.parts_ = dict(zip(trained.parts, arrays, strict=True))
+            arrays = engine.compute(*trained.groups.values())
+        self.arrays_ = dict(zip(trained.groups, arrays, strict=True))
         self.n_features_in_, self.report_ = width, trained.report
         self.settings_, self.calibration_ = trained.settings, trained.calibration
         return self
@@ -101,7 +107,7 @@ class _Estimator(BaseEstimator):
 
     def _apply(self, X: Any, names: np.ndarray, dimension: str) -> Any:
         features = self._fitted_features(X)
-        model = (self._method, self.settings_, self.calibration_, len(names), self.parts_)
+        model = (self._method, self.settings_, self.calibration_, len(names), self.arrays_)
         scores: Any
         if isinstance(features, da.Array):
             whole_rows = features.rechunk({1: -1})
@@ -132,9 +138,7 @@ class TagEstimator(_Estimator):
         tags, self.classes_ = inputs.tags_of(X, y)
         if tags.shape[0] != features.shape[0]:
             raise UsageError(f"X has {features.shape[0]} rows and y has {tags.shape[0]}.")
-        used = self._used(tags)
-        check_trainable(int(used.sum()), tags.nnz)
-        return self._train(features, tags, used)
+        return self._train(features, tags, self._used(tags))
 
     def predict_proba(self, X: Any) -> Any:
         """Each tag's probability (images, tags), as the same kind of array as `X`."""
@@ -155,7 +159,7 @@ class TagEstimator(_Estimator):
         return (np.diff(tags.indptr) > 0) | bool(self.get_params()["untagged_as_negative"])
 
 
-class LDA(TransformerMixin, _Estimator, method="lda"):
+class LDA(TransformerMixin, _Estimator):
     """Latent Dirichlet allocation. `X` holds counts (documents, words), and may be sparse."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -176,7 +180,7 @@ class LDA(TransformerMixin, _Estimator, method="lda"):
 
     @property
     def alpha_(self) -> np.ndarray:
-        return self.parts_["shared"]["alpha"]
+        return self.arrays_["shared"]["alpha"]
 
     def top_words(self, count: int = 10, words: Sequence[str] | None = None) -> list[list[Any]]:
         """Each topic's likeliest words, as columns or, given the `words`, by name."""
@@ -198,50 +202,50 @@ class LDA(TransformerMixin, _Estimator, method="lda"):
     def _assembled(self) -> tuple[LdaSteps, Any]:
         check_is_fitted(self)
         steps = LdaSteps(find_method("lda").Settings(**self.settings_))
-        return steps, steps.assemble(self.parts_["shared"])
+        return steps, steps.assemble(self.arrays_["shared"])
 
 
-class Auto(TagEstimator, method="auto"):
+class Auto(TagEstimator):
     """csGM-LDA and kernel ridge, calibrated and blended."""
 
 
-class CsGMLDA(TagEstimator, method="csgm-lda"):
+class CsGMLDA(TagEstimator):
     """Class-specific Gaussian-multinomial LDA."""
 
 
-class Ridge(TagEstimator, method="ridge"):
+class Ridge(TagEstimator):
     """Nystrom kernel ridge."""
 
 
-class CorrLDA(TagEstimator, method="corr-lda"):
+class CorrLDA(TagEstimator):
     """Correspondence LDA. `X` holds counts, or is a list of such bags for the same items."""
 
 
-class TagProp(TagEstimator, method="tagprop"):
+class TagProp(TagEstimator):
     """TagProp. It keeps its training set."""
 
 
-class TwoPassKNN(TagEstimator, method="2pknn"):
+class TwoPassKNN(TagEstimator):
     """2PKNN. It keeps its training set."""
 
 
-class PLSA(TagEstimator, method="plsa"):
+class PLSA(TagEstimator):
     """PLSA-WORDS, on counts."""
 
 
-class GMPLSA(TagEstimator, method="gm-plsa"):
+class GMPLSA(TagEstimator):
     """Gaussian-multinomial pLSA."""
 
 
-class GMLDA(TagEstimator, method="gm-lda"):
+class GMLDA(TagEstimator):
     """Gaussian-multinomial LDA."""
 
 
-class TrMMLDA(TagEstimator, method="tr-mmlda"):
+class TrMMLDA(TagEstimator):
     """Topic-regression multi-modal LDA, on counts."""
 
 
-class CssLDA(TagEstimator, method="css-lda"):
+class CssLDA(TagEstimator):
     """Class-specific-simplex LDA, on counts."""
 
 

@@ -1,17 +1,17 @@
 """Training data as a method sees it."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
-from distlda.errors import DistldaError
 from distlda.sources.tags import tag_key
-from distlda.storage.blocks import TYPICAL_ENTRIES, Block, join_blocks
+from distlda.storage.blocks import Block, join_blocks
+
+# A tag is covered by a set of rows that holds this many of its examples, or all that it has.
+COVERING_EXAMPLES = 5
 
 
 class Rows(NamedTuple):
@@ -19,40 +19,81 @@ class Rows(NamedTuple):
     tags: csr_array  # (images, tags), ones where an image has a tag
     identity: np.ndarray  # uint64 (images,), a hash that does not depend on the rows' order
 
-    def take(self, which: np.ndarray) -> "Rows":
+    def take(self, which: np.ndarray | slice) -> "Rows":
         return Rows(self.features[which], self.tags[which], self.identity[which])
 
 
-def join_rows(*parts: Rows) -> Rows:
+def join_rows(*pieces: Rows) -> Rows:
     return Rows(
-        join_blocks([part.features for part in parts]),
-        join_blocks([part.tags for part in parts]),
-        np.concatenate([part.identity for part in parts]),
+        join_blocks([rows.features for rows in pieces]),
+        join_blocks([rows.tags for rows in pieces]),
+        np.concatenate([rows.identity for rows in pieces]),
     )
 
 
-@dataclass(frozen=True)
-class TrainingSet:
-    # Given about how many rows each may hold, tasks that each give `Rows`.
-    partitions: Callable[[int], list[Delayed]]
+class Examples(NamedTuple):
+    """As much of a training set as one task holds."""
+
+    rows: Rows  # ascending by identity, which is a random order
+    family: np.ndarray  # (images,): near-duplicates have the same number
+    names: np.ndarray | None  # float32 (tags, width): features @ names.T are cosines
+    untagged: Rows  # some images whose tags are unknown; there may be none
+
+    def take(self, which: np.ndarray) -> "Examples":
+        return self._replace(rows=self.rows.take(which), family=self.family[which])
+
+    def take_tags(self, which: np.ndarray) -> "Examples":
+        return self._replace(
+            rows=self.rows._replace(tags=self.rows.tags[:, which]),
+            names=None if self.names is None else self.names[which],
+            untagged=self.untagged._replace(tags=self.untagged.tags[:, which]),
+        )
+
+
+class Size(NamedTuple):
+    """The counts of the whole training set."""
+
     images: int
     width: int
-    tags: int
-    tag_uses: int
+    tag_images: np.ndarray  # (tags,): how many of the images have each
     row_bytes: int
+    untagged_images: int
+    sample_images: int  # about how many of the images a search sees
+
+    @property
+    def tags(self) -> int:
+        return len(self.tag_images)
+
+    @property
+    def tag_uses(self) -> int:
+        return int(self.tag_images.sum())
+
+    @property
+    def can_be_judged(self) -> bool:
+        """Whether there is an image to hold out, and a tag to get right."""
+        return self.images > 1 and self.tag_uses > 0
 
     def even_rows(self, most_rows: int, slots: int) -> int:
         """A partition's size, such that each slot gets the same number of them."""
-        return math.ceil(self.images / (slots * math.ceil(self.images / (slots * most_rows))))
+        images = max(1, self.images)
+        return math.ceil(images / (slots * math.ceil(images / (slots * max(1, most_rows)))))
 
 
-def sparse_row_bytes(width: int) -> int:
-    return 8 * min(width, TYPICAL_ENTRIES)
+def example_ranks(tags: csr_array) -> np.ndarray:
+    """For each row, 0 if it is some tag's first example, 1 if at best a second, and so on.
+
+    The ranks stop at `COVERING_EXAMPLES`.
+    """
+    by_tag = tags.tocsc()
+    places = np.arange(by_tag.nnz) - np.repeat(by_tag.indptr[:-1], np.diff(by_tag.indptr))
+    ranks = np.full(tags.shape[0], COVERING_EXAMPLES)
+    np.minimum.at(ranks, by_tag.indices, places)
+    return ranks
 
 
-def check_trainable(images: int, tag_uses: int) -> None:
-    if images < 2 or tag_uses == 0:
-        raise DistldaError("Training needs at least two usable images with tags. Tag more of them.")
+def cover_tags(tags: csr_array, count: int) -> np.ndarray:
+    """`count` rows, ascending: each tag's first examples, and then the first of the rest."""
+    return np.sort(np.argsort(example_ranks(tags), kind="stable")[:count])
 
 
 def tag_matrix(tag_lists: Sequence[Sequence[str]], vocabulary: Sequence[str]) -> csr_array:

@@ -1,9 +1,11 @@
 """What every method's settings share."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, ValidationError
 
+from distlda.methods.data import Size
 from distlda.validation import Validated
 
 MAX_TOPICS = 2000
@@ -41,5 +43,13 @@ class MethodSettings(Validated):
         return self.having(**{name: self.value(name) for name in self.SEARCHED})
 
     @classmethod
-    def part_of(cls, settings: "MethodSettings") -> Self:
+    def taken_from(cls, settings: "MethodSettings") -> Self:
         return cls(**settings.model_dump(include=set(cls.model_fields)))
+
+
+def topic_counts(size: Size, topics: int | None, counts: Sequence[int], least: int) -> list[int]:
+    """`topics` if it was set, or else those of `counts` that leave a topic `least` images."""
+    if topics is not None:
+        return [max(1, min(topics, size.images))]
+    most = max(1, size.sample_images // least)
+    return [count for count in counts if count <= most] or [most]

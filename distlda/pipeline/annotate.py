@@ -11,7 +11,6 @@ from distlda.engine.progress import progress
 from distlda.engine.tasks import task
 from distlda.errors import UsageError
 from distlda.evaluation.metrics import best_tags
-from distlda.methods.calibration import threshold_for
 from distlda.pipeline.features import gather
 from distlda.pipeline.requests import Annotate
 from distlda.pipeline.run import fingerprint, now, start_run
@@ -27,7 +26,7 @@ from distlda.storage.result import PartRecord, result_at
 from distlda.storage.result_files import SCHEMA
 from distlda.storage.result_parts import IMAGES, part_name
 from distlda.storage.tables import checksum_of, to_parquet, write_by_checksum
-from distlda.training.fitting import DECISIONS
+from distlda.training.calibration import DECISIONS, threshold_for
 
 log = logging.getLogger(__name__)
 

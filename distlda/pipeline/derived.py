@@ -17,7 +17,6 @@ from distlda.engine.checkpoints import Checkpoints, Parts
 from distlda.engine.identity import identities_of_images, in_sample
 from distlda.engine.progress import progress
 from distlda.engine.tasks import task
-from distlda.methods.data import sparse_row_bytes
 from distlda.pipeline.features import Features
 from distlda.pipeline.run import Run, fingerprint
 from distlda.pipeline.wanted import Named
@@ -34,6 +33,7 @@ from distlda.storage.index import (
 )
 from distlda.storage.segments import write_segment
 from distlda.storage.specs import DescriptorSpec
+from distlda.training.data import sparse_row_bytes
 
 # A neighbour graph sits in one task, so a larger set is sampled down to this.
 MOST_FITTED_IMAGES = 500_000

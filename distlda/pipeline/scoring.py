@@ -11,8 +11,10 @@ from distlda.descriptors import conversion
 from distlda.descriptors.settings import ConversionSettings
 from distlda.engine.tasks import task
 from distlda.evaluation.metrics import best_tags
-from distlda.methods.calibration import Calibration
-from distlda.methods.registry import SCORES_AT_ONCE, Tagger, Topics, find_method
+from distlda.methods.curve import Calibration
+from distlda.methods.interface import Topics
+from distlda.methods.registry import find_method
+from distlda.methods.tagger import SCORES_AT_ONCE, Tagger
 from distlda.pipeline.derived import SECOND_STAGE, second_stage
 from distlda.pipeline.features import Features
 from distlda.pipeline.run import Run
@@ -23,7 +25,7 @@ from distlda.storage.blocks import Block
 from distlda.storage.index import Partition, Transform, rows_at_once
 from distlda.storage.model import ModelFolder
 from distlda.storage.specs import DescriptorSpec
-from distlda.training.fitting import DECISIONS
+from distlda.training.calibration import DECISIONS
 
 CORE_SECONDS_PER_IMAGE = 2e-4
 PARTITION_ROWS = 8192

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from distlda import __version__
 from distlda.descriptors import registry
 from distlda.descriptors.settings import ConversionSettings
-from distlda.engine.checkpoints import Checkpoints, save_parts
-from distlda.methods.data import TrainingSet
-from distlda.methods.registry import Method, find_method
+from distlda.engine.checkpoints import Checkpoints, save_groups
+from distlda.methods.interface import Method
+from distlda.methods.registry import find_method
 from distlda.methods.settings import MethodSettings
 from distlda.pipeline.derived import Derived, Deriver
 from distlda.pipeline.features import Features, gather, is_store
@@ -26,6 +28,8 @@ from distlda.pipeline.wanted import Named
 from distlda.storage import files
 from distlda.storage.folder import read_head
 from distlda.storage.model import ModelFolder
+from distlda.training.calibration import dimensions_of
+from distlda.training.data import TrainingSet
 from distlda.training.fitting import train_method
 from distlda.validation import unknown
 
@@ -105,7 +109,7 @@ class Plan:
         index, seed = features.index, self.settings.seed
         run.engine.expect(index.count(self.tagged_only) * CORE_SECONDS_PER_IMAGE)
         vocabulary: list[str] = []
-        uses = 0
+        uses = np.zeros(0, int)
         if self.method.USES_TAGS:
             vocabulary, uses = count_vocabulary(run, index, self.tagged_only)
         deriver = Deriver(run, folder, self.tagged_only, seed)
@@ -152,16 +156,16 @@ def fit_model(
     )
     derived, vocabulary, data = plan.prepare(run, features, shared or f"{training}/derived")
     with run.stage("train"):
-        saved = Checkpoints(run.engine, f"{training}/method", plan.method.DIMENSIONS)
+        saved = Checkpoints(run.engine, f"{training}/method", dimensions_of(plan.method))
         trained = train_method(run.engine, plan.method, data, plan.settings, saved)
         seen = seen_images(features.index, plan.tagged_only)
         groups = [
             (derived.parts, derived.dimensions),
-            (trained.parts, plan.method.DIMENSIONS),
+            (trained.groups, dimensions_of(plan.method)),
             ({} if seen is None else {SEEN: seen}, SEEN_DIMENSIONS),
         ]
         urls = {part: folder.part_url(model_id, part) for parts, _ in groups for part in parts}
-        run.engine.compute(*(t for parts, names in groups for t in save_parts(parts, urls, names)))
+        run.engine.compute(*(t for parts, names in groups for t in save_groups(parts, urls, names)))
     descriptor = features.descriptor.copy_to(folder.url).to_json() | {
         "identity": derived.identity.to_json()
     }

@@ -8,7 +8,7 @@ from dask.delayed import Delayed
 
 from distlda.engine.identity import identities, identities_of_images, identities_of_rows
 from distlda.engine.tasks import constant, task, tree_reduce
-from distlda.methods.data import Rows, TrainingSet, check_trainable, join_rows, tag_matrix
+from distlda.methods.data import Rows, join_rows, tag_matrix
 from distlda.pipeline.derived import Derived
 from distlda.pipeline.run import Run
 from distlda.sources.tags import add_counts, choose_vocabulary, tag_key
@@ -16,18 +16,22 @@ from distlda.storage.arrays import Arrays
 from distlda.storage.blocks import Frames, widen
 from distlda.storage.index import PART_ROWS, Index, Partition, rows_at_once
 from distlda.storage.segments import read_block
+from distlda.training.data import TrainingSet, check_tagged
 
 SEEN = "seen"  # a model's part with hashes of its training images
 SEEN_DIMENSIONS = {"hashes": ("hash",)}
 MOST_SEEN_IMAGES = 5_000_000
 
 
-def count_vocabulary(run: Run, index: Index, tagged_only: bool) -> tuple[list[str], int]:
-    """The tags, and how often they are used in all."""
+def count_vocabulary(run: Run, index: Index, tagged_only: bool) -> tuple[list[str], np.ndarray]:
+    """The tags, and how many images have each."""
     counting = [task(_count_tags, partition=p) for p in index.partitions(PART_ROWS, tagged_only)]
     (counts,) = run.engine.compute(tree_reduce(add_counts, counting))
-    check_trainable(index.count(tagged_only), counts.total())
-    return choose_vocabulary(counts), counts.total()
+    check_tagged(index.count(tagged_only), counts.total())
+    vocabulary = choose_vocabulary(counts)
+    return vocabulary, np.array(list(counts.values())) @ tag_matrix(
+        [[t] for t in counts], vocabulary
+    )
 
 
 def _count_tags(partition: Partition) -> Counter[str]:
@@ -37,7 +41,12 @@ def _count_tags(partition: Partition) -> Counter[str]:
 
 
 def training_set(
-    run: Run, derived: Derived, vocabulary: list[str], tag_uses: int, tagged_only: bool, seed: int
+    run: Run,
+    derived: Derived,
+    vocabulary: list[str],
+    tag_images: np.ndarray,
+    tagged_only: bool,
+    seed: int,
 ) -> TrainingSet:
     # One task for all to share, or the graph would hold a copy of the vocabulary for each.
     shared, index, width = constant(vocabulary), derived.index, derived.width
@@ -47,7 +56,7 @@ def training_set(
         return [task(_read_group, shared, group=group, seed=seed, width=width) for group in groups]
 
     images, row_bytes = index.count(tagged_only), index.layout.row_bytes
-    return TrainingSet(partitions, images, width, len(vocabulary), tag_uses, row_bytes)
+    return TrainingSet(partitions, images, width, tag_images, row_bytes)
 
 
 def _group_partitions(

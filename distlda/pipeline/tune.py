@@ -14,15 +14,15 @@ from distlda.engine.tasks import task
 from distlda.errors import UsageError
 from distlda.evaluation.metrics import mean_accuracy
 from distlda.methods.registry import find_method
-from distlda.methods.sample import draw_sample
-from distlda.methods.search import MARGIN
 from distlda.pipeline.features import is_store
 from distlda.pipeline.requests import Tune
 from distlda.pipeline.run import start_run
 from distlda.pipeline.train import Plan
 from distlda.sources.reading import Reading
 from distlda.storage import documents, files
-from distlda.training.fitting import SAMPLING_ROWS, cross_validate
+from distlda.training.fitting import cross_validate
+from distlda.training.sample import draw_sample
+from distlda.training.search import MARGIN
 from distlda.validation import unknown
 
 MOST_CANDIDATES = 1000
@@ -54,7 +54,7 @@ def tune(source: files.PathLike, **options: Any) -> dict[str, Any]:
             derived, _, data = plan.prepare(run, features, scratch)
             key = (derived.index.store, plan.settings.seed)
             if key not in samples:
-                drawn = draw_sample(data.partitions(SAMPLING_ROWS), data.images)
+                drawn = draw_sample(data, plan.method)
                 (samples[key],) = run.engine.persist(drawn)
             constants = {
                 "method": plan.name,

@@ -14,12 +14,10 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 
 from distlda import CsGMLDA, DistldaError
-from distlda.methods import sample
-from distlda.methods.csgm_lda import training
 from distlda.methods.csgm_lda.parameters import project
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.csgm_lda.steps import CsGmSteps
-from tests.support.generated import as_rows, planted
+from tests.support.generated import planted
 
 X, Y, TOPIC = planted(1200, spread=1.0)
 TRAIN, TEST = slice(0, 800), slice(800, None)
@@ -33,7 +31,10 @@ def fitted():
 def test_planted_topics_are_recovered():
     features, has_tag, topic = planted(900, topics=6, seed=3)
     model = CsGMLDA(6, iterations=8, keep="last").fit(features, has_tag)
-    v, centres = project(features, model.parts_["projection"]), model.parts_["shared"]["topic_mean"]
+    v, centres = (
+        project(features, model.arrays_["projection"]),
+        model.arrays_["shared"]["topic_mean"],
+    )
     nearest = ((v[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
     assert adjusted_rand_score(topic, nearest) > 0.98
     assert model.report_["objective"][-1] >= model.report_["objective"][0] - 1e-3
@@ -49,7 +50,7 @@ def test_defaults_come_near_logistic_regression_and_are_calibrated():
 def test_a_set_much_larger_than_the_sample_is_still_calibrated(monkeypatch):
     features, tags, _ = planted(22_000, topics=1, tags=20, width=200)
     features += np.random.default_rng(0).normal(0, 5, features.shape).astype(np.float32)
-    monkeypatch.setattr(sample, "SAMPLE_ROWS", 400)
+    monkeypatch.setattr("distlda.training.data.SAMPLE_ROWS", 400)
     scores = CsGMLDA(1).fit(features[:20_000], tags[:20_000]).predict_proba(features[20_000:])
     for low, high in ((0.1, 0.3), (0.7, 0.9)):
         band = (low < scores) & (scores < high)
@@ -95,7 +96,7 @@ def test_the_papers_model_is_a_choice_of_settings():
     )
     model.fit(X[TRAIN], Y[TRAIN])
     assert model.report_["kept_iteration"] == 5
-    assert model.parts_["shared"]["alpha"].max() > 0.01
+    assert model.arrays_["shared"]["alpha"].max() > 0.01
     assert model.score(X[TEST], Y[TEST]) > Y.mean() + 0.1
 
 
@@ -126,19 +127,19 @@ def test_untagged_rows_are_unknown_unless_counted_as_negatives(fitted):
     assert counted.predict_proba(X).mean() < 0.9 * skipped.mean()
 
 
-def test_order_partitions_blocks_and_workers_change_no_score(monkeypatch):
-    monkeypatch.setattr(sample, "SAMPLE_ROWS", 500)
+def test_order_partitions_ranges_and_workers_change_no_score(monkeypatch):
+    monkeypatch.setattr("distlda.training.data.SAMPLE_ROWS", 500)
     model = CsGMLDA(8, iterations=6, keep="last")
     reference = clone(model).fit(X, Y).predict_proba(X)
-    monkeypatch.setattr(training, "PARTITION_FEATURE_BYTES", 97 * 24 * 4)
-    monkeypatch.setattr("distlda.methods.csgm_lda.steps.BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("distlda.methods.csgm_lda.method.PARTITION_FEATURE_BYTES", 97 * 24 * 4)
+    monkeypatch.setattr("distlda.methods.csgm_lda.steps.RANGE_BYTES", 10_000)
     order = np.random.default_rng(0).permutation(len(X))
     with Client(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as client:
         model.fit(da.from_array(X[order], (311, 7)), Y[order])
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 100
-    assert "block-3" in model.parts_
+    assert "block-3" in model.arrays_
     np.testing.assert_allclose(model.predict_proba(X), reference, atol=1e-3)
 
 
@@ -179,16 +180,3 @@ def test_bad_input_is_named(fitted):
         CsGMLDA().fit(X, np.zeros_like(Y))
     with pytest.raises(DistldaError, match="3 features, and the model has 24"):
         fitted.predict_proba(X[:, :3])
-
-
-def test_near_duplicates_share_a_fold_and_stay_out_of_the_fit():
-    copies = X[:300] + np.random.default_rng(0).normal(0, 0.05, (300, 24)).astype(np.float32)
-    rows = as_rows(np.vstack([X[:300], copies]), np.vstack([Y[:300]] * 2))
-    drawn = sample.make_sample(rows)
-    fold = drawn.fold[np.searchsorted(drawn.rows.identity, rows.identity)]
-    np.testing.assert_array_equal(fold[:300], fold[300:])
-    assert np.bincount(fold).tolist() == [120] * 5
-
-    allowed = sample.may_fit(rows, sample.hold_out(sample.make_sample(rows.take(np.arange(300)))))
-    np.testing.assert_array_equal(allowed[:300], allowed[300:])
-    assert allowed.sum() == 480

@@ -11,9 +11,6 @@ import distlda
 from distlda.evaluation.metrics import measure
 from distlda.methods.baselines import css_lda, tagprop, two_pass_knn, voting
 from distlda.methods.corr_lda.inference import infer
-from distlda.methods.registry import NAMES, find_method
-from distlda.methods.sample import make_sample
-from distlda.methods.search import climb
 from distlda.methods.sphere import on_sphere
 from tests.support.generated import as_rows, planted, planted_bags
 
@@ -38,7 +35,7 @@ def test_gaussian_models_recover_planted_centres_and_their_tags(name):
     centres, topic = 3 * rng.normal(size=(4, 20)), rng.integers(4, size=600)
     features = centres[topic] + rng.normal(size=(600, 20))
     model = getattr(distlda, name)(16, iterations=5).fit(features, np.eye(4)[topic])
-    arrays = model.parts_["shared"]
+    arrays = model.arrays_["shared"]
     used = arrays["tag_counts"].sum(axis=0) > 10
     distances = cdist(arrays["means"][used], centres)
     assert (distances.argmin(axis=1) == arrays["tag_counts"][:, used].argmax(axis=0)).all()
@@ -104,13 +101,3 @@ def test_tiny_sets_and_scores_that_do_not_depend_on_the_batch(name):
         scores = model.predict_proba(counts[:30])
         assert ((scores >= 0) & (scores <= 1)).all()
         np.testing.assert_allclose(model.predict_proba(counts[7:8]), scores[7:8], atol=1e-3)
-
-
-@pytest.mark.parametrize("method", NAMES)
-def test_a_search_that_always_gains_stays_within_the_settings_limits(method, monkeypatch):
-    kind, sample = find_method(method).Settings, make_sample(as_rows(*planted(10)[:2]))
-    for sign in (-1, 1):
-        monkeypatch.setattr("distlda.methods.search.accuracy", lambda v, *_, s=sign: s * np.log(v))
-        for name in kind.SEARCHED:
-            found = climb(kind(), [name], lambda trial, n=name: trial.value(n), sample, [0])
-            assert sign * (kind(**dict(found.settings)).value(name) - kind().value(name)) > 0

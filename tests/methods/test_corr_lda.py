@@ -111,7 +111,7 @@ def test_one_topics_perplexity_is_that_of_the_word_frequencies():
 
 
 def test_corr_lda_recovers_planted_topics_and_their_tags():
-    arrays = CorrLDA(5, iterations=25, keep="last", alpha_cap=1).fit(COUNTS, TAGS).parts_["shared"]
+    arrays = CorrLDA(5, iterations=25, keep="last", alpha_cap=1).fit(COUNTS, TAGS).arrays_["shared"]
     order, distance = matched(smoothed(arrays["word_counts"], 0).T, PI.T)
     assert distance < 0.12
     assert np.abs(smoothed(arrays["tag_counts"], 0)[:, order] - BETA).sum(axis=0).max() / 2 < 0.25

@@ -18,11 +18,11 @@ NO_PRIORS = dict.fromkeys(("mean_prior", "offset_prior", "variance_prior", "tag_
 SEEDS = range(4)
 
 
-def started(seed, alpha=0.5, topics=5, images=80, tags=6, spread=0.4, blocks=1, **settings):
+def started(seed, alpha=0.5, topics=5, images=80, tags=6, spread=0.4, ranges=1, **settings):
     """Overlapping topics, so that images do hold several, and a model with some dead pairs."""
     features, has_tag, _ = planted(images, topics, tags, 12, spread, seed)
     defaults = {"shortlist": 0, "variance_floor": 0.05, "variance_prior": 3, "mean_prior": 2}
-    steps = CsGmSteps(Settings(alpha_cap=alpha, **defaults | settings), tags, blocks)
+    steps = CsGmSteps(Settings(alpha_cap=alpha, **defaults | settings), tags, ranges)
     rows = as_rows(features, has_tag)
     shared = {
         "alpha": np.full(topics, alpha),
@@ -30,14 +30,14 @@ def started(seed, alpha=0.5, topics=5, images=80, tags=6, spread=0.4, blocks=1, 
         "variance": np.ones(12, np.float32),
         "topic_images": np.ones(topics),
     }
-    parts = maximise(steps, steps.expect(steps.assemble(shared), rows), shared)
-    parts[0]["alpha"] = alpha * np.linspace(0.5, 1, topics)
-    return steps, rows, parts
+    groups = maximise(steps, steps.expect(steps.assemble(shared), rows), shared)
+    groups[0]["alpha"] = alpha * np.linspace(0.5, 1, topics)
+    return steps, rows, groups
 
 
 def maximise(steps, sums, earlier):
     shared = steps.maximise_shared(sums[0], earlier)
-    return [shared, *(steps.maximise_block(s, shared, i) for i, s in enumerate(sums[1:]))]
+    return [shared, *(steps.maximise_range(s, shared, i) for i, s in enumerate(sums[1:]))]
 
 
 def tag_lists(rows):
@@ -58,8 +58,8 @@ def test_digamma_agrees_with_scipy():
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("tags", [6, 70])
 def test_e_step_is_equation_18(seed, tags):
-    steps, rows, parts = started(seed, tags=tags)
-    model = steps.assemble(*parts)
+    steps, rows, groups = started(seed, tags=tags)
+    model = steps.assemble(*groups)
     dense = twins.densify(model)
     posterior = infer(model, rows, shortlist=0, tolerance=0)
     by_topic, by_pair = statistics(model, rows, posterior)
@@ -81,11 +81,11 @@ def test_e_step_is_equation_18(seed, tags):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_m_step_without_priors_is_equation_19(seed):
-    steps, rows, parts = started(seed)
-    model = steps.assemble(*parts)
+    steps, rows, groups = started(seed)
+    model = steps.assemble(*groups)
     plain = CsGmSteps(Settings(shortlist=0, variance_floor=1e-6, **NO_PRIORS), steps.tags)
     sums = list(statistics(model, rows, infer(model, rows, shortlist=0, tolerance=0)))
-    found = twins.densify(plain.assemble(*maximise(plain, sums, parts[0])))
+    found = twins.densify(plain.assemble(*maximise(plain, sums, groups[0])))
 
     uses, moments = twins.e_step(twins.densify(model), rows.features, tag_lists(rows))
     beta, mu, variance = twins.m_step(uses, moments)
@@ -99,12 +99,12 @@ def test_m_step_without_priors_is_equation_19(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("alpha", [0.01, 2.0])
 def test_em_with_fixed_priors_never_lowers_its_objective(seed, alpha):
-    steps, rows, (shared, block) = started(seed, alpha)
+    steps, rows, (shared, by_range) = started(seed, alpha)
     value = steps.settings.value
 
     def log_prior(model):
         dense, pooled = twins.densify(model), shared["variance"].astype(np.float64)
-        gap = dense.mu - (shared["topic_mean"][None] + block["offset"][:, None])
+        gap = dense.mu - (shared["topic_mean"][None] + by_range["offset"][:, None])
         means = value("mean_prior") * gap**2 * dense.precision
         variances = value("variance_prior") * (pooled * dense.precision - np.log(dense.precision))
         return (
@@ -114,21 +114,21 @@ def test_em_with_fixed_priors_never_lowers_its_objective(seed, alpha):
 
     objective, eta = [], None
     for _ in range(15):
-        model = steps.assemble(shared, block)
+        model = steps.assemble(shared, by_range)
         posterior = infer(model, rows, shortlist=0, warm_eta=eta)
         eta = all_eta(model, rows, posterior)
         objective.append(posterior.bound + log_prior(model))
         by_topic, by_pair = statistics(model, rows, posterior)
         shared = shared | {"alpha": steps.maximise_shared(by_topic, shared)["alpha"]}
-        block = steps.maximise_block(by_pair, shared, 0, offset=block["offset"])
+        by_range = steps.maximise_range(by_pair, shared, 0, offset=by_range["offset"])
     assert objective[-1] > objective[0] + 1
     assert np.diff(objective).min() > -1e-3
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_shortlist_gives_nearly_the_dense_posterior(seed):
-    steps, rows, parts = started(seed, 0.01, topics=30, images=900, spread=1.5, mean_prior=60)
-    model = steps.assemble(*parts)
+    steps, rows, groups = started(seed, 0.01, topics=30, images=900, spread=1.5, mean_prior=60)
+    model = steps.assemble(*groups)
     short, dense = infer(model, rows, shortlist=8), infer(model, rows, shortlist=0)
     gap = np.abs(all_eta(model, rows, short) - all_eta(model, rows, dense)).sum(axis=1)
     assert np.mean(gap / (12 + np.diff(rows.tags.indptr))) < 0.03
@@ -136,16 +136,16 @@ def test_the_shortlist_gives_nearly_the_dense_posterior(seed):
     assert len(short.image) < 3 * len(rows.features)
 
 
-def test_blocks_of_tags_make_the_same_model():
-    models = [steps.assemble(*parts) for steps, _, parts in (started(0), started(0, blocks=4))]
-    for whole, in_blocks in zip(*models, strict=True):
-        np.testing.assert_array_equal(whole, in_blocks)
+def test_ranges_of_tags_make_the_same_model():
+    models = [steps.assemble(*groups) for steps, _, groups in (started(0), started(0, ranges=4))]
+    for whole, in_ranges in zip(*models, strict=True):
+        np.testing.assert_array_equal(whole, in_ranges)
 
 
 def test_an_image_without_tags_counts_for_topics_and_for_no_pair():
-    steps, rows, parts = started(0)
+    steps, rows, groups = started(0)
     untagged = as_rows(rows.features, np.zeros((80, steps.tags), bool))
-    by_topic, by_pair = steps.expect(steps.assemble(*parts), untagged)
+    by_topic, by_pair = steps.expect(steps.assemble(*groups), untagged)
     assert len(by_pair.keys) == 0
     np.testing.assert_allclose(
         by_topic.rows[:, 12:24].sum(axis=0), rows.features.sum(axis=0), atol=1e-3
@@ -169,8 +169,8 @@ def test_newton_finds_a_planted_alpha_and_keeps_to_its_cap(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_odds_rule_is_its_formula(seed):
-    steps, rows, parts = started(seed, tags=20)
-    model = steps.assemble(*parts)
+    steps, rows, groups = started(seed, tags=20)
+    model = steps.assemble(*groups)
     assert (model.slot < 0).any()
     found = scipy.special.expit(OddsScorer(model, 5.0)(rows.features, 2.0, 3.0))
     direct = [twins.odds_scores(model, v, 5.0, 2.0, 3.0) for v in rows.features]
@@ -179,8 +179,8 @@ def test_odds_rule_is_its_formula(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_tabulated_monte_carlo_is_equation_21(seed):
-    steps, rows, parts = started(seed, variance_prior=30)
-    model = steps.assemble(*parts)
+    steps, rows, groups = started(seed, variance_prior=30)
+    model = steps.assemble(*groups)
     thetas = draw_thetas(model.alpha, 16, seed)
     found = scipy.special.expit(monte_carlo_log_odds(model, rows.features, thetas, 1.0))
     direct = [twins.monte_carlo_scores(twins.densify(model), v, thetas) for v in rows.features]

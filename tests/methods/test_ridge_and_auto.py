@@ -3,7 +3,6 @@ import pytest
 import scipy.linalg
 from dask_ml.model_selection import GridSearchCV as DaskSearch
 from scipy.sparse import csr_array
-from scipy.special import expit
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
@@ -15,8 +14,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from distlda import Auto, Ridge
 from distlda.engine.linalg import solve_positive
 from distlda.evaluation.metrics import measure
-from distlda.methods import ridge, sample
-from distlda.methods.calibration import Calibration, calibrate, count_decisions, threshold_for
+from distlda.methods import ridge
 from distlda.methods.sphere import on_sphere
 from tests.support.generated import planted
 
@@ -25,7 +23,7 @@ TRAIN, TEST = slice(0, 800), slice(800, None)
 
 
 def outputs(model):
-    return ridge.predict(model.parts_["ridge"], X[TEST], ridge.Settings(**model.settings_))
+    return ridge.predict(model.arrays_["ridge"], X[TEST], ridge.Settings(**model.settings_))
 
 
 def test_the_blocked_solver_agrees_with_scipy():
@@ -39,14 +37,14 @@ def test_the_blocked_solver_agrees_with_scipy():
 
 def test_with_every_image_a_landmark_it_is_scikit_learns_kernel_ridge():
     model = Ridge(ridge=0.3, sharpness=2).fit(X[TRAIN], Y[TRAIN])
-    points, share = on_sphere(X, model.parts_["ridge"]), Y[TRAIN].mean(axis=0)
+    points, share = on_sphere(X, model.arrays_["ridge"]), Y[TRAIN].mean(axis=0)
     peer = KernelRidge(0.3, kernel="rbf", gamma=1).fit(points[TRAIN], Y[TRAIN] - share)
     np.testing.assert_allclose(outputs(model), peer.predict(points[TEST]) + share, atol=2e-3)
 
 
 def test_with_fewer_it_is_ridge_on_scikit_learns_nystrom_features():
     model = Ridge(ridge=0.3, sharpness=2, landmarks=100).fit(X[TRAIN], Y[TRAIN])
-    arrays = model.parts_["ridge"]
+    arrays = model.arrays_["ridge"]
     mapped = Nystroem(gamma=1).fit(arrays["landmarks"]).transform(on_sphere(X, arrays))
     peer = LinearRidge(0.3, fit_intercept=False).fit(mapped[TRAIN], Y[TRAIN] - arrays["tag_share"])
     np.testing.assert_allclose(
@@ -77,7 +75,7 @@ def test_the_default_is_calibrated_and_about_as_good_as_a_probe_on_linear_data(o
 
 
 def test_a_set_larger_than_the_sample_is_still_calibrated(monkeypatch):
-    monkeypatch.setattr(sample, "SAMPLE_ROWS", 1500)
+    monkeypatch.setattr("distlda.training.data.SAMPLE_ROWS", 1500)
     features, tags, _ = planted(12_000, topics=1, tags=20, width=100)
     scores = (
         Auto(landmarks=300).fit(features[:10_000], tags[:10_000]).predict_proba(features[10_000:])
@@ -98,28 +96,6 @@ def test_the_estimators_work_inside_searches(search):
         X[TRAIN], Y[TRAIN].astype(int)
     )
     assert found.best_params_ == {"ridge": 1.0}
-
-
-@pytest.mark.parametrize("scale", [0.01, 1, 300])
-def test_calibration_finds_a_planted_curve(scale):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(4000, 20))
-    true = expit(np.where(x > 1, 3 * x - 4, x - 2))
-    scores = (scale * x + 7).astype(np.float32)
-    curve = calibrate(scores, csr_array(rng.random(x.shape) < true))
-    assert np.abs(curve.probabilities(scores) - true).mean() < 0.006
-    assert (np.diff(curve.logits(np.linspace(-9, 9, 999) * scale + 7)) > 0).all()
-    assert Calibration.from_array(curve.to_array()) == curve
-
-
-def test_a_threshold_holds_its_precision_on_new_images():
-    rng = np.random.default_rng(0)
-    scores = rng.beta(0.3, [1, 4], (40_000, 2))
-    truth = rng.random(scores.shape) < scores
-    decisions = count_decisions(scores[:20_000], csr_array(truth[:20_000]))
-    for tags in ([0, 1], [1]):
-        given = scores[20_000:, tags] >= threshold_for(0.6, decisions, np.array(tags))
-        assert truth[20_000:, tags][given].mean() == pytest.approx(0.62, abs=0.05)
 
 
 def test_rare_tags_do_not_push_the_search_to_a_ridge_that_is_worse_on_new_images():

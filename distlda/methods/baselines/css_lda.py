@@ -12,7 +12,8 @@ from scipy.special import log_softmax
 
 from distlda.methods.corr_lda.inference import LEAST_LIKELIHOOD, infer
 from distlda.methods.corr_lda.start import cluster_items, counts_by_topic
-from distlda.methods.data import Rows, TrainingSet
+from distlda.methods.data import Rows, Size
+from distlda.methods.interface import Model
 from distlda.methods.topic_model import TopicMethod, TopicSettings, TopicSteps
 from distlda.storage.arrays import Arrays
 
@@ -53,8 +54,8 @@ class CssLdaSteps(TopicSteps):
             "tag_counts": rows.tags.sum(axis=0)[:, None].astype(np.float32),
         }
 
-    def assemble(self, *parts: Arrays) -> Arrays:
-        (model,) = parts
+    def assemble(self, *groups: Arrays) -> Arrays:
+        (model,) = groups
         counts = model["word_counts"].reshape(len(model["tag_counts"]), -1, len(model["alpha"]))
         overall = counts.sum(axis=0).sum(axis=1) + 1e-6
         prior = self.settings.value("word_smoothing") * (1 + overall / overall.mean()) / 2 + 1e-20
@@ -97,10 +98,10 @@ class CssLda(TopicMethod):
     DIMENSIONS = TopicMethod.DIMENSIONS | {"tag_counts": ("tag", "one")}
     TOPIC_COUNTS = (1, 2, 4, 8, 16)
 
-    def parameters_per_topic(self, data: TrainingSet) -> int:
-        return data.width * data.tags
+    def parameters_per_topic(self, size: Size) -> int:
+        return size.width * size.tags
 
-    def make_topics(self, parts: dict[str, Arrays], settings: Any) -> None:
+    def make_topics(self, model: Model, settings: Any) -> None:
         """Each topic belongs to one tag, so there is nothing to tell."""
 
 

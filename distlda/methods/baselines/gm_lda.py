@@ -62,9 +62,9 @@ class GmLdaSteps(TopicSteps):
             "tag_counts": counts_by_topic(kmeans.members(labels, topics), rows.tags),
         }
 
-    def assemble(self, *parts: Arrays) -> Arrays:
-        beta = smoothed(parts[0]["tag_counts"], self.settings.value("tag_smoothing"))
-        return parts[0] | {"beta": beta}
+    def assemble(self, *groups: Arrays) -> Arrays:
+        beta = smoothed(groups[0]["tag_counts"], self.settings.value("tag_smoothing"))
+        return groups[0] | {"beta": beta}
 
     def densities(self, model: Arrays, x: np.ndarray, temperature: float) -> tuple[Any, ...]:
         """Each region as a codeword, its likelihoods, and the logarithm of what scaled them."""

@@ -4,23 +4,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from distlda.engine.checkpoints import Checkpoints
-from distlda.engine.em import Schedule, run_em
-from distlda.engine.engine import Engine
-from distlda.engine.tasks import pick, task
 from distlda.methods.corr_lda.inference import infer
 from distlda.methods.corr_lda.method import CorrLda, CorrLdaSteps
-from distlda.methods.data import TrainingSet
-from distlda.methods.registry import Fitted, Scorer, Topics
+from distlda.methods.interface import Model, Scorer, Topics
 from distlda.methods.settings import MAX_TOPICS, MethodSettings
 from distlda.storage.arrays import Arrays
-
-MOST_ITERATIONS = 50
-CONVERGED = 2e-4
 
 
 class Settings(MethodSettings):
@@ -31,8 +22,8 @@ class Settings(MethodSettings):
 
 
 class LdaSteps(CorrLdaSteps):
-    def assemble(self, *parts: Arrays) -> Arrays:
-        (model,) = parts
+    def assemble(self, *groups: Arrays) -> Arrays:
+        (model,) = groups
         return model | {"pi": self.word_distributions(model), "beta": model["tag_counts"]}
 
     def topic_shares(self, model: Arrays, features: csr_array) -> np.ndarray:
@@ -48,25 +39,13 @@ class Lda(CorrLda):
     Settings = Settings  # type: ignore[assignment]
     Steps = LdaSteps
     USES_TAGS = False
+    CONVERGED = 2e-4
 
-    def fit(
-        self, engine: Engine, data: TrainingSet, sample: Delayed, settings: Any, saved: Checkpoints
-    ) -> Fitted:
-        settings = settings.having(topics=self.topic_counts(data, settings.topics)[0])
-        steps = LdaSteps(settings)
-        if not saved.state:
-            saved.commit(seed=saved.save({"shared": task(steps.seed, pick(sample, 0))}))
-        rows = self.partitions(engine, data, settings.topics)
-        if engine.can_cache(data.images * data.row_bytes):
-            rows = engine.persist(*rows)
-        stop_early = settings.iterations is None
-        iterations = MOST_ITERATIONS if stop_early else settings.iterations
-        schedule = Schedule(iterations, stop_early, converged=CONVERGED)
-        outcome = run_em(engine, steps, saved, saved.state["seed"], rows, rows, schedule)
-        return Fitted(outcome.final, settings, None, outcome.report)
+    def most_iterations(self, settings: Any) -> int:
+        return 50
 
-    def make_scorer(self, parts: dict[str, Arrays], settings: Any) -> Scorer:
-        shares = self.make_topics(parts, settings).of_items
+    def make_scorer(self, model: Model, settings: Any) -> Scorer:
+        shares = self.make_topics(model, settings).of_items
 
         def log_odds(features: csr_array) -> np.ndarray:
             theta = shares(features)
@@ -74,11 +53,11 @@ class Lda(CorrLda):
 
         return log_odds
 
-    def make_topics(self, parts: dict[str, Arrays], settings: Any) -> Topics:
+    def make_topics(self, model: Model, settings: Any) -> Topics:
         steps = LdaSteps(settings)
-        model = steps.assemble(parts["shared"])
-        sizes = model["word_counts"].sum(axis=0) + 1e-30
-        return Topics(sizes / sizes.sum(), model["pi"].T, partial(steps.topic_shares, model))
+        arrays = steps.assemble(model["shared"])
+        sizes = arrays["word_counts"].sum(axis=0) + 1e-30
+        return Topics(sizes / sizes.sum(), arrays["pi"].T, partial(steps.topic_shares, arrays))
 
 
 METHOD = Lda()

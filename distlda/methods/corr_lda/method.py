@@ -38,8 +38,8 @@ class CorrLdaSteps(TopicSteps):
             "tag_counts": counts_by_topic(members, rows.tags),
         }
 
-    def assemble(self, *parts: Arrays) -> Arrays:
-        (model,) = parts
+    def assemble(self, *groups: Arrays) -> Arrays:
+        (model,) = groups
         return model | {
             "pi": self.word_distributions(model),
             "beta": smoothed(model["tag_counts"], self.settings.value("tag_smoothing")),

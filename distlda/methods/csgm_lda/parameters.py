@@ -11,15 +11,15 @@ import numpy as np
 from distlda.storage.arrays import Arrays
 
 DIMENSIONS = {
-    # The part "projection": (features - centre) @ basis is the paper's v.
+    # The group "projection": (features - centre) @ basis is the paper's v.
     "centre": ("feature",),
     "basis": ("feature", "component"),
-    # The part "shared".
+    # The group "shared".
     "alpha": ("topic",),
     "topic_mean": ("topic", "component"),
     "variance": ("component",),  # pooled over topics
     "topic_images": ("topic",),  # the sum of the images' shares
-    # The parts "block-N", each for a run of tags.
+    # The groups "block-N", one for each range of tags.
     "offset": ("tag", "component"),
     "pair": ("pair",),  # tag * topics + topic, ascending
     "mean": ("pair", "component"),  # mu
@@ -50,9 +50,9 @@ class Parameters(NamedTuple):
         return v @ weights.T - 0.5 * np.einsum("kd,kd->k", weights, self.topic_mean)
 
 
-def assemble(shared: Arrays, blocks: list[Arrays], smoothing: float) -> Parameters:
+def assemble(shared: Arrays, ranges: list[Arrays], smoothing: float) -> Parameters:
     def joined(name: str) -> np.ndarray:
-        return blocks[0][name] if len(blocks) == 1 else np.concatenate([b[name] for b in blocks])
+        return ranges[0][name] if len(ranges) == 1 else np.concatenate([b[name] for b in ranges])
 
     offset, pair = joined("offset"), joined("pair")
     shape = (len(offset), len(shared["alpha"]))

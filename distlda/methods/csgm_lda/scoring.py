@@ -5,7 +5,7 @@ from functools import partial
 from distlda.methods.csgm_lda.odds import OddsScorer
 from distlda.methods.csgm_lda.parameters import Parameters
 from distlda.methods.csgm_lda.settings import Settings
-from distlda.methods.registry import Scorer
+from distlda.methods.interface import Scorer
 
 
 def scorer_for(model: Parameters, settings: Settings) -> Scorer:

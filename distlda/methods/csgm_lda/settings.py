@@ -6,6 +6,8 @@ from pydantic import Field
 
 from distlda.methods.settings import MAX_TOPICS, MethodSettings
 
+TEMPERATURES = ("temperature", "topic_temperature")
+
 
 class Settings(MethodSettings):
     SEARCHED: ClassVar = {

@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 
 from distlda.engine import kmeans
 from distlda.methods.csgm_lda.settings import Settings
-from distlda.methods.sample import Sample
 from distlda.storage.arrays import Arrays
 
 FIRST_ALPHA = 0.1
@@ -28,8 +27,7 @@ class Clusters(NamedTuple):
     directions: np.ndarray  # (D, D)
 
 
-def reduce_sample(sample: Sample, settings: Settings) -> Reduced:
-    features = sample.rows.features
+def reduce_features(features: np.ndarray, settings: Settings) -> Reduced:
     centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     centred = features - centre
     # Whitening rotates anyway, so principal components matter only where some are left out.
@@ -90,16 +88,9 @@ def seed_model(clusters: Clusters, basis: np.ndarray, settings: Settings) -> Arr
     }
 
 
-def make_start(
-    sample: Sample, reduced: Reduced, settings: Settings, hold_out: bool
-) -> tuple[Arrays, Arrays]:
-    """The projection, and the seed of EM.
-
-    `hold_out` leaves out the first fold. Whitening shrinks the rows that it was fitted on, so a
-    calibration on those would be too sure of all others.
-    """
-    coordinates = reduced.coordinates[sample.fold != 0] if hold_out else reduced.coordinates
-    clusters = cluster(coordinates, settings.topics or 1, settings)
+def make_start(reduced: Reduced, fit: np.ndarray, settings: Settings) -> tuple[Arrays, Arrays]:
+    """The projection, and the seed of EM, from the rows in the mask `fit`."""
+    clusters = cluster(reduced.coordinates[fit], settings.topics or 1, settings)
     basis = clusters.directions * whitening_gain(clusters, settings)
     projection = {"centre": reduced.centre, "basis": reduced.axes @ basis}
     return projection, seed_model(clusters, basis, settings)

@@ -20,7 +20,7 @@ from distlda.storage.arrays import Arrays
 INNER_ROUNDS = 10
 INNER_TOLERANCE = 1e-3
 ZETA_VALUES_AT_ONCE = 2**27
-BLOCK_BYTES = 128 * 2**20
+RANGE_BYTES = 128 * 2**20
 
 # A row of statistics holds three moments of each component, and then these.
 PAIR_EXTRAS = 2
@@ -67,14 +67,14 @@ def infer(
     )
 
 
-def first_tag(block: int, blocks: int, tags: int) -> int:
-    """Blocks are runs of tags, because a tag's offset needs all of its topics."""
-    return tags * block // blocks
+def first_tag(index: int, ranges: int, tags: int) -> int:
+    """Statistics are split by ranges of tags, because a tag's offset needs all of its topics."""
+    return tags * index // ranges
 
 
-def count_blocks(tags: int, topics: int, tag_uses: int, width: int) -> int:
+def count_ranges(tags: int, topics: int, tag_uses: int, width: int) -> int:
     return max(
-        1, min(tags, math.ceil(min(tags * topics, tag_uses) * pair_bytes(width) / BLOCK_BYTES))
+        1, min(tags, math.ceil(min(tags * topics, tag_uses) * pair_bytes(width) / RANGE_BYTES))
     )
 
 
@@ -83,9 +83,9 @@ def pair_bytes(width: int) -> int:
 
 
 def statistics(
-    model: Parameters, rows: Rows, posterior: Posterior, blocks: int = 1
+    model: Parameters, rows: Rows, posterior: Posterior, ranges: int = 1
 ) -> Iterator[Sums]:
-    """The sums for each topic, and then for each block's live (tag, topic) pairs."""
+    """The sums for each topic, and then for each range's live (tag, topic) pairs."""
     v, topics = frozen(rows.features, np.float32), len(model.alpha)
     images, width = v.shape
     tag_counts = np.diff(rows.tags.indptr)
@@ -109,7 +109,7 @@ def statistics(
     pair = rows.tags[image].indices.astype(np.int64) * topics + topic[entry]
     # In order of pair, so that each row of sums is finished while it is in the cache.
     order = np.argsort(pair, kind="stable")
-    edges = [first_tag(block, blocks, len(model.offset)) * topics for block in range(1, blocks)]
+    edges = [first_tag(index, ranges, len(model.offset)) * topics for index in range(1, ranges)]
     for some in np.split(order, np.searchsorted(pair[order], edges)):
         keys, row = np.unique(pair[some], return_inverse=True)
         entries = entry[some]
@@ -126,15 +126,15 @@ def statistics(
 class CsGmSteps:
     settings: Settings
     tags: int
-    blocks: int = 1
+    ranges: int = 1
 
-    def assemble(self, *parts: Arrays) -> Parameters:
-        shared, *blocks = parts
-        if not blocks:
+    def assemble(self, *groups: Arrays) -> Parameters:
+        shared, *by_range = groups
+        if not by_range:
             width = shared["topic_mean"].shape[1]
             nothing = Sums(np.zeros(0, np.int64), np.zeros((0, 3 * width + PAIR_EXTRAS)))
-            blocks = [self.maximise_block(nothing, shared, block) for block in range(self.blocks)]
-        return assemble(shared, blocks, self.settings.value("tag_smoothing"))
+            by_range = [self.maximise_range(nothing, shared, index) for index in range(self.ranges)]
+        return assemble(shared, by_range, self.settings.value("tag_smoothing"))
 
     def expect(self, model: Parameters, rows: Rows) -> list[Sums]:
         topics, width = model.topic_mean.shape
@@ -143,8 +143,8 @@ class CsGmSteps:
         step = max(1, ZETA_VALUES_AT_ONCE // ((shortlist or topics) * width))
         totals: list[Sums] = []
         for start in range(0, max(1, len(rows.features)), step):
-            some = Rows(*(column[start : start + step] for column in rows))
-            sums = statistics(model, some, infer(model, some, shortlist), self.blocks)
+            some = rows.take(slice(start, start + step))
+            sums = statistics(model, some, infer(model, some, shortlist), self.ranges)
             totals = list(map(add_sums, totals, sums) if totals else sums)
         return totals
 
@@ -163,12 +163,12 @@ class CsGmSteps:
             "topic_images": sums.rows[:, IMAGES].copy(),
         }
 
-    def maximise_block(
-        self, sums: Sums, shared: Arrays, block: int, offset: np.ndarray | None = None
+    def maximise_range(
+        self, sums: Sums, shared: Arrays, index: int, offset: np.ndarray | None = None
     ) -> Arrays:
         """`offset`, if given, is held fixed instead of being estimated."""
         settings, centres = self.settings, frozen(shared["topic_mean"])
-        first, stop = (first_tag(b, self.blocks, self.tags) for b in (block, block + 1))
+        first, stop = (first_tag(b, self.ranges, self.tags) for b in (index, index + 1))
         tag, topic = np.divmod(sums.keys, len(centres))
         pairs = (frozen(sums.rows), tag - first, topic, centres)
         if offset is None:

@@ -1,13 +1,14 @@
-"""From a method's scores to probabilities, by one rising curve fitted on held-out images."""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+"""Fitting the curve from scores to probabilities, and thresholds, on held-out images."""
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from distlda.evaluation.metrics import best_threshold
-from distlda.storage.arrays import Arrays
+from distlda.evaluation.metrics import best_threshold, measure
+from distlda.methods.curve import Calibration
+from distlda.methods.interface import Method
+from distlda.storage.arrays import Arrays, Dimensions
+from distlda.training.fitted import HELD_OUT_DIMENSIONS
+from distlda.training.sample import Sample
 
 MIN_SLOPE = 0.01
 MOST_KNOTS = 7
@@ -16,39 +17,30 @@ TRUE_TAGS_PER_KNOT = 250
 _STIFFNESS = 10.0
 _BINS = 2000
 LEVELS = np.arange(1, 100) / 100
-DIMENSIONS = {
-    "held_rows": ("held",),
-    "held_scores": ("held", "tag"),
-    "given": ("tag", "level"),
-    "right": ("tag", "level"),
-}
+DECISIONS = "decisions"  # the group that holds `count_decisions`
+_DECISION_DIMENSIONS = {"given": ("tag", "level"), "right": ("tag", "level")}
 
 
-class Calibration(NamedTuple):
-    """The logit is slope * score + shift, and its slope changes by a bend at each knot."""
+def dimensions_of(method: Method) -> Dimensions:
+    """Those of every array that training saves, in checkpoints and in the model."""
+    return {**method.DIMENSIONS, **HELD_OUT_DIMENSIONS, **_DECISION_DIMENSIONS}
 
-    slope: float = 1.0
-    shift: float = 0.0
-    threshold: float = 0.5
-    knots: Sequence[float] = ()
-    bends: Sequence[float] = ()
 
-    def logits(self, scores: np.ndarray) -> np.ndarray:
-        logits = scores * self.slope + self.shift
-        for knot, bend in zip(self.knots, self.bends, strict=True):
-            logits += bend * np.maximum(scores - knot, 0)
-        return logits
-
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return 1 / (1 + np.exp(-np.clip(self.logits(scores), -80, 80)))
-
-    def to_array(self) -> np.ndarray:
-        return np.array([*self[:3], *self.knots, *self.bends])
-
-    @classmethod
-    def from_array(cls, values: np.ndarray) -> "Calibration":
-        knots, bends = (half.tolist() for half in np.split(values[3:], 2))
-        return cls(float(values[0]), float(values[1]), float(values[2]), knots, bends)
+def calibrate_held_out(
+    sample: Sample, held_out: Arrays, has_examples: np.ndarray
+) -> tuple[Calibration, dict[str, float], Arrays]:
+    """The curve, the held-out metrics and the decisions, all from the tags that have examples."""
+    scores, truth = held_out["held_scores"], sample.rows.tags[held_out["held_rows"]]
+    if not has_examples.all():
+        scores, truth = scores[:, has_examples], truth[:, has_examples]
+    calibration = calibrate(scores, truth)
+    probabilities = calibration.probabilities(scores)
+    measured = measure(probabilities, truth, calibration.threshold) if truth.nnz else {}
+    decisions = {}
+    for name, counts in count_decisions(probabilities, truth).items():
+        decisions[name] = np.zeros((len(has_examples), len(LEVELS)), counts.dtype)
+        decisions[name][has_examples] = counts
+    return calibration, {"images": len(scores)} | measured, decisions
 
 
 def calibrate(scores: np.ndarray, truth: csr_array) -> Calibration:

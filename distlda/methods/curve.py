@@ -1,0 +1,38 @@
+"""The rising curve that turns a method's scores into probabilities."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Calibration(NamedTuple):
+    """The logit is slope * score + shift, and its slope changes by a bend at each knot."""
+
+    slope: float = 1.0
+    shift: float = 0.0
+    threshold: float = 0.5
+    knots: Sequence[float] = ()
+    bends: Sequence[float] = ()
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        logits = scores * self.slope + self.shift
+        for knot, bend in zip(self.knots, self.bends, strict=True):
+            logits += bend * np.maximum(scores - knot, 0)
+        return logits
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return 1 / (1 + np.exp(-np.clip(self.logits(scores), -80, 80)))
+
+    def to_array(self) -> np.ndarray:
+        return np.array([*self[:3], *self.knots, *self.bends])
+
+    @classmethod
+    def from_array(cls, values: np.ndarray) -> "Calibration":
+        knots, bends = (half.tolist() for half in np.split(values[3:], 2))
+        return cls(float(values[0]), float(values[1]), float(values[2]), knots, bends)
+
+
+def mix_logits(logits: list[np.ndarray], weights: list[float]) -> np.ndarray:
+    """A weighted sum of log-odds. A mean of probabilities did worse on folds."""
+    return np.tensordot(np.array(weights, np.float32), np.array(logits, np.float32), 1)

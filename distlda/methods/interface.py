@@ -1,0 +1,141 @@
+"""What a method offers to training and to scoring.
+
+A method is of one of three kinds, by how its model comes from the images: `DirectMethod`,
+`EmMethod` or `Blend`. Each hook is a plain function of arrays, and may run on any worker.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from distlda.methods.data import Examples, Rows, Size
+from distlda.methods.settings import MethodSettings
+from distlda.storage.arrays import Arrays, Dimensions
+from distlda.storage.blocks import Block
+
+if TYPE_CHECKING:
+    from distlda.engine.em import Steps
+
+Input = Literal["vector", "counts"]
+Model = dict[str, Arrays]  # groups of arrays by name, as they are saved
+Scorer = Callable[[Block], np.ndarray]  # features to float32 scores (items, tags), like log-odds
+Trial = Callable[[Any], np.ndarray]  # settings to the scores of some held-out images
+
+
+class Topics(NamedTuple):
+    share: np.ndarray  # (K,) of the training set
+    weights: np.ndarray  # (K, tags); or (K, codewords), for a method that uses no tags
+    of_items: Callable[[Block], np.ndarray]  # (items, K): how well each topic fits
+
+
+class Method:
+    Settings: ClassVar[type[MethodSettings]]
+    DIMENSIONS: ClassVar[Dimensions]  # of each array of the model
+    INPUT: ClassVar[Input] = "vector"
+    USES_TAGS: ClassVar[bool] = True
+    # Whether it can score a tag by its name, and so needs no example of it.
+    READS_NAMES: ClassVar[bool] = False
+    # Whether it judges itself in one fit, in place of folds. See `make_trial`.
+    LEAVES_ONE_OUT: ClassVar[bool] = False
+    # Where no image can be held out, scores count as log-odds and this is the threshold.
+    THRESHOLD: ClassVar[float] = 0.1
+
+    def candidates(self, size: Size, settings: Any) -> list[Any]:
+        """The settings from which searches start, simplest first. Raises if the set is too big."""
+        return [settings]
+
+    def open_settings(self, settings: Any) -> Sequence[str]:
+        """The names of the settings that a search may move."""
+        return settings.left_open()
+
+    def while_searching(self, settings: Any) -> Any:
+        """The settings that a search tries in place of these, if these are too slow."""
+        return settings
+
+    def prepare(self, examples: Examples, settings: Any) -> Any:
+        """Work on the features alone, which all candidates and folds share."""
+
+    def make_trial(
+        self, examples: Examples, prepared: Any, fit: np.ndarray, judge: np.ndarray, settings: Any
+    ) -> Trial:
+        """A function that learns from the rows in the mask `fit`, and scores those in `judge`.
+
+        With `LEAVES_ONE_OUT`, `fit` holds every row, and each judged row is to be scored as if its
+        family had been left out.
+        """
+        raise NotImplementedError
+
+    def make_scorer(self, model: Model, settings: Any) -> Scorer:
+        raise NotImplementedError
+
+    def make_topics(self, model: Model, settings: Any) -> Topics | None:
+        return None
+
+
+class DirectMethod(Method):
+    """Solved without iterating: in one task, or from sums over the images if they are many."""
+
+    GROUP: ClassVar[str]  # the name of the model's one group
+
+    def is_direct(self, size: Size, settings: Any) -> bool:
+        """Whether one task may `solve` for all the images. If not, the three steps below run."""
+        return True
+
+    def solve(self, examples: Examples, size: Size, settings: Any) -> Arrays:
+        raise NotImplementedError
+
+    def start(self, examples: Examples, size: Size, settings: Any) -> Arrays:
+        """The arrays that the sample alone settles."""
+        raise NotImplementedError
+
+    def statistics(self, start: Arrays, rows: Rows, settings: Any) -> list[np.ndarray]:
+        """Float64 arrays that add up over rows."""
+        raise NotImplementedError
+
+    def update(self, start: Arrays, *sums: list[np.ndarray], settings: Any) -> Arrays:
+        """The model of all the rows behind these statistics."""
+        raise NotImplementedError
+
+
+class EmMethod(Method):
+    """Its settings include `topics` and `iterations`, and `keep` if it uses tags."""
+
+    # The groups that `start` settles and EM leaves alone.
+    FIXED_GROUPS: ClassVar[tuple[str, ...]] = ()
+    # The settings that only scoring reads, which can be searched again on a finished model.
+    SCORING_SETTINGS: ClassVar[tuple[str, ...]] = ()
+    CONVERGED: ClassVar[float] = 1e-5  # the objective's relative change
+
+    def most_iterations(self, settings: Any) -> int:
+        # With one topic nothing is hidden, and every iteration gives the same model.
+        return 12 if settings.topics > 1 else 1
+
+    def start(self, examples: Examples, prepared: Any, fit: np.ndarray, settings: Any) -> Model:
+        """The fixed groups, and EM's seed as the group "shared", from the rows in `fit`."""
+        raise NotImplementedError
+
+    def steps(self, size: Size, settings: Any) -> "Steps":
+        raise NotImplementedError
+
+    def partition_rows(self, size: Size, settings: Any, slots: int) -> int:
+        """How many images one E-step task may take."""
+        raise NotImplementedError
+
+    def transform(self, rows: Rows, *fixed: Arrays) -> Rows:
+        """The rows as the steps take them."""
+        return rows
+
+    def make_scoring_trial(self, assembled: Any, features: Block, settings: Any) -> Trial:
+        """A function that scores transformed features by a model from `Steps.assemble`."""
+        raise NotImplementedError
+
+
+class Blend(Method):
+    """Two methods, each calibrated, whose log-odds are mixed. `blend` is the second's weight."""
+
+    MEMBERS: ClassVar[dict[str, Method]]
+    BLENDS: ClassVar[tuple[float, ...]]  # the weights to choose from, the usual one first
+
+    def member_settings(self, member: Method, settings: Any) -> Any:
+        return member.Settings.taken_from(settings)

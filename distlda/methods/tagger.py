@@ -1,0 +1,35 @@
+"""A fitted model, from features to each tag's probability."""
+
+from typing import Any
+
+import numpy as np
+
+from distlda.methods.curve import Calibration
+from distlda.methods.interface import Model
+from distlda.methods.registry import find_method
+from distlda.storage.blocks import Block
+
+SCORES_AT_ONCE = 2**22
+
+
+class Tagger:
+    def __init__(
+        self,
+        method: str,
+        settings: dict[str, Any],
+        calibration: Calibration,
+        tags: int,
+        model: Model,
+    ) -> None:
+        found = find_method(method)
+        self._score = found.make_scorer(model, found.Settings(**settings))
+        self._calibration = calibration
+        self._tags = tags
+
+    def __call__(self, features: Block) -> np.ndarray:
+        scores = np.empty((features.shape[0], self._tags), np.float32)
+        step = max(1, min(4096, SCORES_AT_ONCE // self._tags))
+        for start in range(0, len(scores), step):
+            found = self._score(features[start : start + step])
+            scores[start : start + step] = self._calibration.probabilities(found)
+        return scores

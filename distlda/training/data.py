@@ -1,0 +1,74 @@
+"""The images to train on, as tasks that read them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from dask.delayed import Delayed
+
+from distlda.engine.tasks import constant
+from distlda.errors import DistldaError
+from distlda.methods.data import Rows, Size
+from distlda.methods.interface import Method
+from distlda.storage.blocks import TYPICAL_ENTRIES
+
+SAMPLE_ROWS = 10_000
+# Given about how many rows each may hold, tasks that each give `Rows`.
+Partitions = Callable[[int], list[Delayed]]
+
+
+def _no_partitions(most_rows: int) -> list[Delayed]:
+    return []
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    partitions: Partitions
+    images: int
+    width: int
+    tag_images: np.ndarray  # (tags,): how many of the images have each, which may be none
+    row_bytes: int
+    # float32 (tags, width): `features @ names.T` is each image's cosine with each tag's name.
+    names: np.ndarray | None = None
+    # Images whose tags are unknown. They are not among `images`.
+    untagged_images: int = 0
+    untagged_partitions: Partitions = _no_partitions
+
+    @property
+    def size(self) -> Size:
+        counts = (self.images, self.width, self.tag_images, self.row_bytes, self.untagged_images)
+        return Size(*counts, sample_images=min(self.images, SAMPLE_ROWS))
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the sample leaves images out."""
+        return self.images > SAMPLE_ROWS
+
+    def has_names_for(self, method: Method) -> bool:
+        return method.READS_NAMES and self.names is not None
+
+    def check_trainable(self, method: Method) -> None:
+        if self.has_names_for(method) and len(self.tag_images):
+            if self.images + self.untagged_images == 0:
+                raise DistldaError("Training needs at least one usable image.")
+        elif method.USES_TAGS:
+            check_tagged(self.images, self.size.tag_uses)
+
+
+def check_tagged(images: int, tag_uses: int) -> None:
+    if images < 2 or tag_uses == 0:
+        raise DistldaError("Training needs at least two usable images with tags. Tag more of them.")
+
+
+def in_partitions(rows: Rows) -> Partitions:
+    """For rows that are in memory."""
+
+    def partitions(most_rows: int) -> list[Delayed]:
+        starts = range(0, len(rows.identity), most_rows)
+        return [constant(rows.take(slice(start, start + most_rows))) for start in starts]
+
+    return partitions
+
+
+def sparse_row_bytes(width: int) -> int:
+    return 8 * min(width, TYPICAL_ENTRIES)

@@ -1,0 +1,164 @@
+"""The bounded sample on which settings are chosen, and its folds."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy.sparse import coo_array, csr_array
+
+from distlda.engine.identity import in_sample
+from distlda.engine.tasks import constant, task, tree_reduce
+from distlda.methods.data import Examples, Rows, join_rows
+from distlda.methods.interface import Method
+from distlda.storage.blocks import Block
+from distlda.training.data import TrainingSet
+
+UNTAGGED_ROWS = 5000
+PARTITION_ROWS = 16_384
+FOLDS = 5
+NO_FOLD = -1
+# Enough held-out images to tell settings apart. Small sets use more folds to get there.
+JUDGED_ROWS = 1800
+# Near-duplicates lie within this share of the usual squared distance to a tenth neighbour.
+DUPLICATE_SHARE = 0.1
+_SKETCH_WIDTH = 256
+
+
+class Sample(NamedTuple):
+    examples: Examples
+    fold: np.ndarray  # of each row; near-duplicates share one
+    duplicate_distance: float  # squared
+
+    @property
+    def rows(self) -> Rows:
+        return self.examples.rows
+
+    @property
+    def first_fold(self) -> np.ndarray:
+        """The rows that judge a model of all the other images."""
+        return np.flatnonzero(self.split(0)[1])
+
+    def split(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the rows to fit and to judge."""
+        return self.fold != fold, self.fold == fold
+
+    def splits(self, leave_one_out: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
+        """As many as it takes to judge enough rows."""
+        if leave_one_out:
+            return [(np.ones(len(self.fold), bool), self.fold != NO_FOLD)]
+        count = 1 + np.searchsorted(np.cumsum(np.bincount(self.fold)), JUDGED_ROWS)
+        return [self.split(fold) for fold in range(min(count, self.fold.max() + 1))]
+
+
+class HeldOut(NamedTuple):
+    """The first fold, and what it takes to keep its near-duplicates out of a fit."""
+
+    rows: Rows
+    sampled: np.ndarray
+    duplicate_distance: float
+
+
+def draw_sample(data: TrainingSet, method: Method) -> Delayed:
+    """The task that gives the `Sample`. It depends on the images, not on their partitions."""
+    nothing = constant(_no_rows(data))
+
+    def draw(partitions: list[Delayed], share: float) -> Delayed:
+        chosen = [task(_choose, rows, share=share) for rows in partitions]
+        return tree_reduce(join_rows, chosen) if chosen else nothing
+
+    rows = draw(data.partitions(PARTITION_ROWS), data.size.sample_images / max(1, data.images))
+    if not data.has_names_for(method):
+        return task(make_sample, rows, folded=method.USES_TAGS)
+    share = UNTAGGED_ROWS / max(1, data.untagged_images)
+    untagged = draw(data.untagged_partitions(PARTITION_ROWS), share)
+    return task(make_sample, rows, untagged, names=data.names)
+
+
+def _no_rows(data: TrainingSet) -> Rows:
+    tags = csr_array((0, len(data.tag_images)), dtype=bool)
+    return Rows(np.zeros((0, data.width), np.float32), tags, np.zeros(0, np.uint64))
+
+
+def _choose(rows: Rows, share: float) -> Rows:
+    return rows.take(in_sample(rows.identity, share))
+
+
+def _by_identity(rows: Rows) -> Rows:
+    return rows.take(np.argsort(rows.identity, kind="stable"))
+
+
+def make_sample(
+    rows: Rows, untagged: Rows | None = None, names: np.ndarray | None = None, folded: bool = True
+) -> Sample:
+    rows, everyone = _by_identity(rows), np.arange(len(rows.identity))
+    untagged = rows.take(slice(0)) if untagged is None else _by_identity(untagged)
+    if not folded or len(everyone) < 2:
+        examples = Examples(rows, everyone, names, untagged)
+        return Sample(examples, np.full(len(everyone), NO_FOLD), 0.0)
+    family, limit = _find_families(rows.features)
+    # If all the images are alike, keeping them together would leave nothing to judge.
+    family = family if family.any() else everyone
+    return Sample(Examples(rows, family, names, untagged), family % FOLDS, limit)
+
+
+def _find_families(features: Block) -> tuple[np.ndarray, float]:
+    """Each row's family of near-duplicates, and the squared distance that joins two rows."""
+    from scipy.sparse.csgraph import connected_components
+
+    count = features.shape[0]
+    points, neighbour = _points(features), min(10, count // 2)
+    distances = _distances(points[:500], points)
+    usual = np.concatenate([np.partition(d, neighbour)[:, neighbour] for _, d in distances])
+    limit = DUPLICATE_SHARE * max(float(np.median(usual)), 0.0)
+
+    # The pairs are merged into the families as they come, so the links never grow quadratically.
+    family = everyone = np.arange(count)
+    for start, squares in _distances(points, points):
+        these, those = np.nonzero(squares <= limit)
+        first = np.unique(family, return_index=True)[1][family]
+        ends = (np.concatenate([start + these, everyone]), np.concatenate([those, first]))
+        links = coo_array((np.ones(len(ends[0])), ends), (count, count))
+        family = connected_components(links, directed=False)[1]
+    return family, limit
+
+
+def _points(features: Block) -> np.ndarray:
+    """Counts are summed into a few columns with random signs, which roughly keeps distances."""
+    if isinstance(features, np.ndarray):
+        return features
+    width = features.shape[1]
+    draws = np.random.default_rng(0).integers(2 * _SKETCH_WIDTH, size=width)
+    signs = (draws % 2 * 2 - 1).astype(np.float32)
+    sketch = csr_array((signs, draws // 2, np.arange(width + 1)), (width, _SKETCH_WIDTH))
+    return (features @ sketch).toarray()
+
+
+def _distances(these: np.ndarray, those: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Squared distances, some of `these` at a time."""
+    centre = those.mean(axis=0)
+    those = those - centre
+    lengths = np.einsum("nd,nd->n", those, those)
+    for start in range(0, len(these), 512):
+        some = these[start : start + 512] - centre
+        distances = (-2 * some) @ those.T
+        distances += lengths
+        distances += np.einsum("nd,nd->n", some, some)[:, None]
+        yield start, distances
+
+
+def hold_out(sample: Sample) -> HeldOut:
+    return HeldOut(
+        sample.rows.take(sample.fold == 0), sample.rows.identity, sample.duplicate_distance
+    )
+
+
+def may_fit(rows: Rows, held: HeldOut) -> np.ndarray:
+    """Which rows are neither held out nor near-duplicates of one that is."""
+    allowed = ~np.isin(rows.identity, held.rows.identity)
+    unsampled = np.flatnonzero(~np.isin(rows.identity, held.sampled))
+    these, those = _points(rows.features[unsampled]), _points(held.rows.features)
+    for start, distances in _distances(these, those):
+        some = unsampled[start : start + len(distances)]
+        allowed[some] = distances.min(axis=1) > held.duplicate_distance
+    return allowed
