@@ -1,209 +1,110 @@
-"""The tags of a folder's images: from sidecars, embedded keywords or the folders' names."""
+"""Gathering the claims about a folder's images, from every file that may hold their tags."""
 
-import logging
+import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
-import pyarrow as pa
-
-from distlda.errors import UnclearTagsError
-from distlda.keywords.sidecars import (
-    JOURNAL,
-    Note,
-    NoteReader,
-    Owners,
-    is_one_picture,
-    stem_of,
-    without_added,
-)
-from distlda.sources.reading import Reading, TagUse
-from distlda.sources.tags import check_spaces, split_cells, tag_key
+from distlda.engine.engine import Engine
+from distlda.keywords import claims
+from distlda.keywords.notes import Notebook
+from distlda.sources import folders
+from distlda.sources.listing import batches
+from distlda.sources.named_files import BYTES_PER_CORE_SECOND
+from distlda.sources.parts import FolderFiles
+from distlda.sources.pieces import Piece
+from distlda.sources.reading import Reading
+from distlda.sources.scans import Scan, join_scans, scan
+from distlda.sources.slices import Slice, read_slice, touching
 from distlda.sources.walk import File
-from distlda.storage import files
-from distlda.storage.files import suffix_of
 
-log = logging.getLogger(__name__)
-
-Tags = dict[str, list[str]]  # by the image's URL
 PROBED_IMAGES = 64
-# A few downloaded photos carry their photographers' keywords.
-STRAY_KEYWORDS = 0.1
-_NOT_A_TAG = re.compile(
-    r"[\d\W_]+|(19|20)\d\d\W.*|\d{3}[a-z_]{5}|train(ing)?|test(ing)?|val(id(ation)?)?|images?|"
-    r"photos?|pictures?|dcim|raw|jpe?g|png|un(tagged|sorted|labell?ed)",
-    re.IGNORECASE,
-)
+JOURNALS_PER_TASK = 64
 
 
-def folder_tags(
-    root: str,
-    everything: Sequence[File],
-    excluded: set[str],
-    others: Sequence[File],
-    reading: Reading,
-    use: TagUse,
-    read: NoteReader,
-) -> Tags:
-    """`others` are the folder's sidecars and journals."""
-    images = [image for image in everything if image.url not in excluded]
-    owners = Owners(image.url for image in everything if others)
-    if excluded:
-        others = [f for f in others if not set(owners.of(f.url) or [""]) <= excluded]
-    if reading.tags_from == "none":
-        return {}
-    if reading.tags_from == "folders":
-        return _from_folders(root, images)
-    finder = _Finder(images, others, owners, reading, read)
-    try:
-        tags = finder.find(skip_if_none_probed=use != "needed" and not files.is_local(root))
-        if reading.tags_from or not _has_folder_for_each_tag(root, images):
-            return tags
-        if not tags:
-            log.log(
-                logging.DEBUG if use == "unused" else logging.INFO, "Tags are the folders' names."
-            )
-            return _from_folders(root, images)
-        if not finder.has_sidecars and len(tags) < STRAY_KEYWORDS * len(images):
-            raise UnclearTagsError(
-                f"Only {len(tags):,} of the {len(images):,} images in {root} have keywords, and "
-                "its folders may be tags. Add --tags-from keywords or --tags-from folders."
-            )
-        return tags
-    except UnclearTagsError as error:
-        if use == "needed":
-            raise
-        log.log(
-            logging.DEBUG if use == "unused" else logging.WARNING, "No tags are kept: %s", error
+class FolderReader(NamedTuple):
+    """Each method runs tasks, and gives the claims that they found."""
+
+    engine: Engine
+    root: str
+    reading: Reading
+    found: FolderFiles
+    work: str  # a folder for notes and claims
+
+    def descriptions(self, pattern: str) -> list[File]:
+        every = (
+            file for one in self.found.descriptions for file in folders.to_files(read_slice(one))
         )
-        return {}
+        return sorted(file for file in every if re.search(pattern, file.url))
 
-
-def _levels(root: str, image: File) -> list[str]:
-    return image.url[len(root) :].lstrip("/").split("/")[:-1]
-
-
-def _from_folders(root: str, images: Sequence[File]) -> Tags:
-    cells = split_cells([_levels(root, image) for image in images])
-    return {image.url: tags for image, tags in zip(images, cells, strict=True)}
-
-
-def _has_folder_for_each_tag(root: str, images: Sequence[File]) -> bool:
-    """Two or more folders, one level deep, that are not named as dates, numbers or splits are."""
-    places = {tuple(_levels(root, image)) for image in images}
-    return len(places) > 1 and all(len(p) == 1 and not _NOT_A_TAG.fullmatch(p[0]) for p in places)
-
-
-class _Finder:
-    def __init__(
-        self,
-        images: Sequence[File],
-        others: Sequence[File],
-        owners: Owners,
-        reading: Reading,
-        read: NoteReader,
-    ) -> None:
-        self._images, self._others, self._reading, self._read = images, others, reading, read
-        self._owners = owners
-        self._tags: Tags = defaultdict(list)
-        self._added: dict[str, set[str]] = defaultdict(set)
-        self.has_sidecars = False
-
-    def find(self, skip_if_none_probed: bool) -> Tags:
-        kind = self._reading.tags_from
-        if kind in (None, "voc"):
-            self._from_voc()
-        is_data_set = self.has_sidecars
-        if kind in (None, "txt"):
-            self._from_texts()
-        if kind in (None, "keywords"):
-            self._from_xmp_sidecars()
-            if not is_data_set:
-                self._from_images(skip_if_none_probed and not kind and not self.has_sidecars)
-        tags = {
-            url: [tag for tag in dict.fromkeys(own) if tag_key(tag) not in self._added.get(url, ())]
-            for url, own in self._tags.items()
-        }
-        return {url: own for url, own in tags.items() if own}
-
-    def _notes(self, found: Sequence[File]) -> Iterator[tuple[File, Note]]:
-        for file, note in zip(found, self._read(found), strict=True):
-            if "error" in note:
-                raise UnclearTagsError(note["error"])
-            if note:
-                yield file, note
-
-    def _sidecars(self, suffix: str) -> Iterator[tuple[File, Note, list[str]]]:
-        found = [f for f in self._others if suffix_of(f.url) == suffix and self._owners.of(f.url)]
-        for file, note in self._notes(found):
-            self.has_sidecars = True
-            yield file, note, self._only(file, self._owners.of(file.url, note.get("extension", "")))
-
-    def _only(self, sidecar: File, owners: list[str]) -> list[str]:
-        if is_one_picture(owners):
-            return owners
-        names = " or ".join(map(files.base_name, owners))
-        log.warning(
-            "%s is not used: it may belong to %s. Name it after one in full.", sidecar.url, names
-        )
-        return []
-
-    def _from_xmp_sidecars(self) -> None:
-        for _, note, owners in self._sidecars(".xmp"):
-            for url in owners:
-                self._take_keywords(url, note)
-
-    def _take_keywords(self, url: str, note: Note) -> None:
-        if note.get("tags"):
-            self._tags[url] += note["tags"]
-            # A program may have copied them from the sidecar into the image.
-            self._added[url].update(map(tag_key, note["added"]))
-
-    def _from_images(self, probe: bool) -> None:
-        some = self._images[:: max(1, len(self._images) // PROBED_IMAGES)]
-        # On object storage, opening every image for nothing would double an ingest's requests.
-        if not probe or any(note.get("tags") for note in self._read(some)):
-            for image, note in zip(self._images, self._read(self._images), strict=True):
-                self._take_keywords(image.url, note)
-
-    def _from_texts(self) -> None:
-        found = list(self._sidecars(".txt"))
-        journals = [f for f in self._others if files.base_name(f.url) == JOURNAL] if found else []
-        added = {
-            f"{files.parent(journal.url)}/{name}": set(map(tag_key, tags))
-            for journal, note in self._notes(journals)
-            for name, tags in note["added"].items()
-        }
-        texts = [without_added(note["text"], added.get(file.url, set())) for file, note, _ in found]
-        if self._reading.tag_separator is None and not any("\n" in t.strip() for t in texts):
-            check_spaces(pa.array(texts, pa.string()), "the .txt sidecars")
-        if any(re.match(r"\d+( +[\d.e-]+){4}", text) for text in texts):
-            raise UnclearTagsError("The .txt sidecars hold YOLO's boxes, which name no tags.")
-        for (_, _, owners), tags in zip(
-            found, split_cells(texts, self._reading.tag_separator), strict=True
-        ):
-            for url in owners:
-                self._tags[url] += tags
-
-    def _from_voc(self) -> None:
-        found = [file for file in self._others if suffix_of(file.url) == ".xml"]
-        by_name: dict[str, list[str]] = defaultdict(list)
-        for image in self._images if found else ():
-            by_name[stem_of(files.base_name(image.url))].append(image.url)
-        for file, note in self._notes(found):
-            self.has_sidecars = True
-            # A renamed pair keeps its old <filename>, so the file's own name goes first.
-            named = files.base_name(note["image"].replace("\\", "/"))
-            owners = self._owners.of(file.url) or _nearest(
-                file.url, by_name.get(stem_of(files.base_name(file.url))) or by_name[stem_of(named)]
+    def metadata(self) -> Scan:
+        pieces = [
+            Piece(
+                file.url,
+                partial(claims.read_metadata, self.root, file.url, self.reading),
+                file.size / BYTES_PER_CORE_SECOND,
             )
-            exact = [url for url in owners if files.base_name(url) == named]
-            for url in self._only(file, exact or owners):
-                self._tags[url] += note["tags"]
+            for file in self.descriptions(folders.METADATA)
+        ]
+        return self._scan(pieces, "metadata")
 
+    def sidecars(self) -> Scan:
+        if not self.found.sidecars:
+            return join_scans([])
+        added = self._journals().slices[claims.ADDED]
+        notebook = self._notebook("sidecars", self.found.sidecars)
 
-def _nearest(annotation: str, images: list[str]) -> list[str]:
-    """Those that share most folders with it. VOC's masks have the photos' names."""
-    photos = [url for url in images if "/Segmentation" not in url]
-    shared = [len(set(url.split("/")[:-1]) & set(annotation.split("/"))) for url in photos]
-    return [url for url, count in zip(photos, shared, strict=True) if count == max(shared)]
+        def piece(one: Slice) -> Piece:
+            names, notes = claims.names_with_stems(one), notebook.note_file(one)
+            near = touching(self.found.images, names), touching(added, names)
+            task = claims.SidecarTask(self.root, self.reading, one, notes, *near)
+            return Piece(self.root, task.read, notebook.core_seconds(one))
+
+        beside = self._scan(list(map(piece, self.found.sidecars)), "sidecars")
+        notebook.save()
+        apart = beside.slices[claims.VOC_APART]
+        match = partial(claims.match_voc, self.root, apart, self.found.images)
+        return join_scans(
+            [beside, self._scan([Piece(self.root, match, 0)] if apart else [], "voc")]
+        )
+
+    def embedded(self) -> Scan:
+        return self._read_images("images", self.found.images, 1)
+
+    def probe(self) -> Scan:
+        """As `embedded`, of a few images that are spread over the folder."""
+        some = self.found.images[:: math.ceil(len(self.found.images) / 8)]
+        step = max(1, sum(one.rows for one in some) // PROBED_IMAGES)
+        return self._read_images("probe", some, step)
+
+    def _read_images(self, name: str, images: list[Slice], step: int) -> Scan:
+        notebook = self._notebook(name, images)
+        pieces = [
+            Piece(
+                self.root,
+                partial(claims.read_embedded, one, notebook.note_file(one), self.reading, step),
+                notebook.core_seconds(one) / step,
+            )
+            for one in images
+        ]
+        found = self._scan(pieces, name)
+        notebook.save()
+        return found
+
+    def _journals(self) -> Scan:
+        """What `export` added to text sidecars."""
+        is_needed = self.found.has_texts and self.reading.tags_from in (None, "txt")
+        journals = self.descriptions(folders.JOURNALS) if is_needed else []
+        pieces = [
+            Piece(self.root, partial(claims.read_journals, self.root, some), 0, some)
+            for some in batches(journals, JOURNALS_PER_TASK)
+        ]
+        return self._scan(pieces, "journals")
+
+    def _notebook(self, name: str, slices: list[Slice]) -> Notebook:
+        return Notebook(f"{self.work}/notes/{name}", slices, self.reading.encoding)
+
+    def _scan(self, pieces: list[Piece], name: str) -> Scan:
+        if not pieces:
+            return join_scans([])
+        return scan(self.engine, pieces, f"{self.work}/claims/{name}", label="Reading tags")

@@ -1,19 +1,16 @@
 """Which sidecar is whose, and what each kind of file says of an image's tags."""
 
 import json
-import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from distlda.errors import DistldaError, UnreachableError
+from distlda.errors import DistldaError
 from distlda.keywords import xmp
-from distlda.sources.annotations import read_voc
 from distlda.sources.listing import RAW_SUFFIXES
+from distlda.sources.names import stem_of
 from distlda.sources.tags import tag_key
-from distlda.sources.text import decode_text
-from distlda.sources.walk import File
 from distlda.storage import files
 from distlda.storage.files import suffix_of
 from distlda.storage.retry import is_transient, retried
@@ -23,13 +20,6 @@ JOURNAL = ".distlda-export.json"
 JOURNAL_FORMAT = 1
 SUFFIXES = (".xmp", ".txt", ".xml")
 MAX_SIDECAR_BYTES = 64 * 2**20
-Note = dict[str, Any]
-# Runs `read_note` on each file. The pipeline's does it on the workers, and remembers the answers.
-NoteReader = Callable[[Sequence[File]], list[Note]]
-
-
-def stem_of(url: str) -> str:
-    return posixpath.splitext(url)[0]
 
 
 class Owners:
@@ -88,27 +78,3 @@ def embedded_keywords(url: str) -> xmp.Keywords:
                 raise
             # A broken image is listed when it is decoded.
             return xmp.Keywords([], [], "")
-
-
-def read_note(file: File, encoding: str) -> Note:
-    """What one sidecar, journal or image holds, or under "error" why it cannot be read."""
-    url, suffix = file.url, suffix_of(file.url)
-    try:
-        if suffix not in (*SUFFIXES, ".json"):
-            return embedded_keywords(url)._asdict()
-        if suffix != ".json" and file.size > MAX_SIDECAR_BYTES:
-            raise ValueError(f"it is past the limit of {MAX_SIDECAR_BYTES:,} bytes")
-        data = files.read(url)
-        if suffix == ".json":
-            return {
-                "added": {name: entry["added"] for name, entry in read_journal(data, url).items()}
-            }
-        if suffix == ".txt":
-            return {"text": decode_text(data, encoding, url)}
-        return read_voc(data) if suffix == ".xml" else xmp.read_keywords(data)._asdict()
-    except UnreachableError:
-        raise
-    except DistldaError as error:
-        return {"error": str(error)}
-    except (ValueError, SyntaxError, OSError) as error:
-        return {"error": f"{url} cannot be read ({error}). Repair it or move it away."}

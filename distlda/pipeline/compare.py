@@ -18,7 +18,7 @@ from distlda.pipeline.scoring import load_for
 from distlda.pipeline.train import Plan, fit_model
 from distlda.pipeline.tune import grid
 from distlda.pipeline.wanted import OfModel
-from distlda.sources.source import check_source
+from distlda.sources.kinds import check_source
 from distlda.storage import files
 from distlda.storage.folder import OwnedFolder
 from distlda.storage.model import ModelFolder

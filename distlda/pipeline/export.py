@@ -12,7 +12,7 @@ from distlda.errors import DistldaError, TooManyFailuresError
 from distlda.keywords.sidecar_writer import SidecarFolder
 from distlda.pipeline.locate import locator
 from distlda.pipeline.requests import Export
-from distlda.sources.source import check_source
+from distlda.sources.kinds import check_source
 from distlda.storage import files
 from distlda.storage.result import ResultFolder, open_result
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from distlda.errors import DistldaError
 from distlda.pipeline.features import is_store
-from distlda.sources.source import names_start_at
+from distlda.sources.kinds import names_start_at
 from distlda.storage import files
 from distlda.storage.store import FeatureStore
 

@@ -17,7 +17,7 @@ from distlda.engine.engine import Engine
 from distlda.errors import DistldaError, TooManyFailuresError, UsageError
 from distlda.pipeline.requests import Request
 from distlda.sources.decoder import close_idle_decoders
-from distlda.sources.source import check_source
+from distlda.sources.kinds import check_source
 from distlda.storage import files
 from distlda.storage.folder import HEAD, OwnedFolder
 from distlda.storage.index import Index, Partition

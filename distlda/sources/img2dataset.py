@@ -6,17 +6,22 @@ The images are in a column of that file, in a tar of the same name, or in a fold
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from distlda.errors import DistldaError
-from distlda.sources.listing import IMAGE_SUFFIXES, MISSING, Entry, Listing, to_entries, to_table
+from distlda.sources.folders import name_in
+from distlda.sources.listing import IMAGE_SUFFIXES, MISSING, Entry, to_table
+from distlda.sources.lookup import find_files
 from distlda.sources.manifest import read_columns
+from distlda.sources.names import stem_of
+from distlda.sources.pieces import IMAGES, Found, Piece
 from distlda.sources.reading import Reading
-from distlda.sources.shards import Scanner, sample_key
+from distlda.sources.shards import BYTES_PER_CORE_SECOND, read_members
 from distlda.sources.tags import split_cells
-from distlda.sources.walk import File, find_files, walk
+from distlda.sources.walk import File, walk
 from distlda.storage import files
 
 
@@ -24,45 +29,55 @@ def is_img2dataset(schema: pa.Schema) -> bool:
     return {"key", "status"} <= set(schema.names)
 
 
-def list_img2dataset(root: str, tables: Sequence[File], reading: Reading, scan: Scanner) -> Listing:
-    tags_column = reading.tags_column
-    stems = [table.url.removesuffix(".parquet") for table in tables]
-    tars = [t for t in find_files(f"{stem}.tar" for stem in stems).values() if t.version != MISSING]
-    members = dict(zip((tar.url for tar in tars), scan(tars), strict=True))
+def img2dataset_pieces(root: str, tables: Sequence[File], reading: Reading) -> list[Piece]:
+    tars = find_files(f"{stem_of(table.url)}.tar" for table in tables).values()
+    is_inside = _column_of_images(read_columns(tables[0].url, [])[0]) is not None
+    how = (root, reading.tags_column, reading.tag_separator)
+    return [
+        Piece(
+            table.url,
+            partial(_read_shard, root, table, tar, reading),
+            (table.size + tar.size) / BYTES_PER_CORE_SECOND,
+            # Images in a folder can change while their table does not.
+            (table.version, tar.version, *how) if is_inside or tar.version != MISSING else None,
+        )
+        for table, tar in zip(tables, tars, strict=True)
+    ]
 
-    def list_one(table: File) -> tuple[pa.Table, int]:
-        schema, columns = read_columns(table.url, ["key", "status", tags_column])
-        if not is_img2dataset(schema):
-            raise DistldaError(f"{table.url} is not img2dataset's: it has no 'key' and 'status'.")
-        keys = columns["key"]
-        tags = split_cells(columns.get(tags_column, [None] * len(keys)), reading.tag_separator)
-        found = dict(_images(table, schema, keys, members))
-        entries = []
-        for key, status, its_tags in zip(keys, columns["status"], tags, strict=True):
-            if status == "success":
-                entry = found.get(key) or Entry("", [], table.url, MISSING, key)
-                place = posixpath.join(entry.url, entry.member) if entry.member else entry.url
-                entries.append(entry._replace(image=place[len(root) + 1 :], tags=its_tags))
-        return to_table(entries), len(keys) - len(entries)
 
-    listed = files.concurrently(list_one, tables)
-    failed = Counter({"failed download": sum(count for _, count in listed)})
-    return Listing(pa.concat_tables(table for table, _ in listed), +failed)
+def _read_shard(root: str, table: File, tar: File, reading: Reading) -> Iterator[Found]:
+    schema, columns = read_columns(table.url, ["key", "status", reading.tags_column])
+    if not is_img2dataset(schema):
+        raise DistldaError(f"{table.url} is not img2dataset's: it has no 'key' and 'status'.")
+    keys = columns["key"]
+    tags = split_cells(columns.get(reading.tags_column, [None] * len(keys)), reading.tag_separator)
+    found = dict(_images(table, tar, schema, keys))
+    entries = []
+    for key, status, its_tags in zip(keys, columns["status"], tags, strict=True):
+        if status == "success":
+            entry = found.get(key) or Entry("", [], table.url, MISSING, key)
+            place = posixpath.join(entry.url, entry.member) if entry.member else entry.url
+            entries.append(entry._replace(image=name_in(root, place), tags=its_tags))
+    failed = Counter({"failed download": len(keys) - len(entries)})
+    yield Found({IMAGES: to_table(entries)}, +failed)
+
+
+def _column_of_images(schema: pa.Schema) -> str | None:
+    return next((name for name in schema.names if f".{name}" in IMAGE_SUFFIXES), None)
 
 
 def _images(
-    table: File, schema: pa.Schema, keys: list[Any], members: dict[str, pa.Table]
+    table: File, tar: File, schema: pa.Schema, keys: list[Any]
 ) -> Iterator[tuple[str, Entry]]:
-    stem = table.url.removesuffix(".parquet")
-    column = next((name for name in schema.names if f".{name}" in IMAGE_SUFFIXES), None)
-    if column is not None:
+    if (column := _column_of_images(schema)) is not None:
         for row, key in enumerate(keys):
             yield key, Entry("", [], table.url, table.version, f"{key}.{column}", row)
-    elif f"{stem}.tar" in members:
-        for entry in to_entries(members[f"{stem}.tar"]):
-            yield sample_key(entry.member), entry
+    elif tar.version != MISSING:
+        for name, member in read_members(tar.url)[0].items():
+            entry = Entry("", [], tar.url, tar.version, name, member.offset_data, member.size)
+            yield stem_of(name), entry
     else:
-        for file in walk(stem, recursive=False):
+        for file in walk(stem_of(table.url), recursive=False):
             key, suffix = posixpath.splitext(files.base_name(file.url))
             if suffix in IMAGE_SUFFIXES:
                 yield key, Entry("", [], file.url, file.version, size=file.size)

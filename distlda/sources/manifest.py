@@ -20,10 +20,10 @@ from distlda.sources.delimited import (
     read_delimited,
 )
 from distlda.sources.listing import MISSING, Entry, Listing, to_table
+from distlda.sources.lookup import find_files
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tags import TAG_LISTS, check_spaces, is_list, split_cells, split_column
 from distlda.sources.text import decode_text
-from distlda.sources.walk import find_files
 from distlda.storage import files
 from distlda.storage.files import suffix_of
 from distlda.storage.retry import retried

@@ -1,163 +1,152 @@
-"""Telling what kind of thing a SOURCE is, and listing it."""
+"""Listing a SOURCE of images: choosing its pieces, scanning them, and merging the scans."""
 
+import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import partial
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-from braceexpand import braceexpand
-
+from distlda.engine.engine import Engine
 from distlda.errors import DistldaError
-from distlda.keywords import sidecars
-from distlda.keywords.folder_tags import folder_tags
-from distlda.keywords.sidecars import NoteReader
-from distlda.sources import manifest
-from distlda.sources.annotations import list_coco, read_coco
-from distlda.sources.delimited import find_column, no_image_column
-from distlda.sources.img2dataset import is_img2dataset, list_img2dataset
-from distlda.sources.listing import IMAGE_SUFFIXES, MISSING, RAW_SUFFIXES, Entry, Listing, to_table
+from distlda.sources import folders, inventory, kinds, manifest, named_files
+from distlda.sources.folders import name_in
+from distlda.sources.img2dataset import img2dataset_pieces, is_img2dataset
+from distlda.sources.listing import IMAGE_SUFFIXES, RAW_SUFFIXES
+from distlda.sources.merging import Merging, merge
+from distlda.sources.parts import FolderFiles, Listing, ListingPart
+from distlda.sources.pieces import IMAGES, Found, Piece
 from distlda.sources.reading import Reading, TagUse
-from distlda.sources.shards import Scanner
-from distlda.sources.tags import TAG_LISTS
-from distlda.sources.walk import File, find_file, find_files, is_hidden, walk
+from distlda.sources.scans import Scan, fingerprint, read_record, scan
+from distlda.sources.shards import shard_pieces
+from distlda.sources.slices import read_slice
+from distlda.sources.walk import File, find_file
 from distlda.storage import files
 from distlda.storage.files import suffix_of
 
-EXCLUDED = "excluded"
-_SHARD_PATTERN = re.compile(r"([*?]|\{.+\})[^/]*\.(tar|parquet)$")
+log = logging.getLogger(__name__)
+
 _IMG2DATASET_TABLE = re.compile(r"\d+\.parquet")
 
 
-def check_source(url: str) -> None:
-    """A quick look, so that a mistyped path fails before anything is created."""
-    place = files.parent(url) if _SHARD_PATTERN.search(url) else url
-    if files.stat(place) is None:
-        raise DistldaError(f"There is no file or folder at {url}. Check the path.")
+class _Plan(NamedTuple):
+    pieces: list[Piece]
+    tags_from: str = ""
+    names_files: bool = False  # whether the pieces give only paths, which must be looked up
+    has_order: bool = True
 
 
-class Readers(NamedTuple):
-    """Reading that a step may spread over its workers, and remember."""
+def list_source(engine: Engine, url: str, reading: Reading, use: TagUse, folder: str) -> Listing:
+    """List the images of the SOURCE at `url`. A folder's images come without their tags.
 
-    scan: Scanner
-    notes: NoteReader | None  # None where a folder's tags are of no use
-
-
-def list_source(url: str, reading: Reading, use: TagUse, readers: Readers) -> Listing:
-    listing = _list(url, reading, use, readers)
-    if reading.include or reading.exclude:
-        kept = list(map(reading.name_filter(), listing.table["image"].to_pylist()))
-        listing.passed_over += Counter({EXCLUDED: len(kept) - sum(kept)})
-        listing.table = listing.table.filter(pa.array(kept, pa.bool_()))
-    if len(listing.table) == 0:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in listing.passed_over.most_common(3))
-        others = f" (passed over: {kinds})" if kinds else ""
+    `folder` belongs to this source alone. It holds the parts, and what saves work the next time.
+    """
+    if files.is_folder(url):
+        listing = _list_folder(engine, url, reading, use, folder)
+    else:
+        listing = _list_pieces(engine, _plan_file(url, reading, use), reading, folder)
+    if not listing.parts:
+        common = ", ".join(
+            f"{count:,} {kind}" for kind, count in listing.passed_over.most_common(3)
+        )
+        others = f" (passed over: {common})" if common else ""
         raise DistldaError(
             f"No images found in {url}{others}. Nothing was changed. Check the path."
         )
     return listing
 
 
-def _list(url: str, reading: Reading, use: TagUse, readers: Readers) -> Listing:
-    if files.is_folder(url):
-        return _list_folder(url, reading, use, readers)
-    suffix = suffix_of(url)
-    if suffix in manifest.SUFFIXES:
-        return manifest.list_manifest(url, reading, use)
-    if suffix == ".json":
-        return list_coco(url, reading)
+def _list_pieces(engine: Engine, plan: _Plan, reading: Reading, folder: str) -> Listing:
+    versions = [(piece.url, piece.version) for piece in plan.pieces]
+    is_repeatable = not plan.names_files and all(version for _, version in versions)
+    name = fingerprint(folder, versions, reading.include, reading.exclude) if is_repeatable else ""
+    last = read_record(f"{folder}/listing.json") or {}
+    if name and last.get("name") == name:
+        parts = [ListingPart(*part) for part in last["parts"]]
+        stored = files.entries(f"{folder}/parts")
+        if all(files.base_name(part.url) in stored for part in parts):
+            return Listing(parts, Counter(last["passed_over"]), plan.tags_from)
+    found = scan(engine, plan.pieces, f"{folder}/scans", "url" if plan.names_files else "image")
+    how = Merging(reading, plan.has_order, named_files.look_up if plan.names_files else None)
+    parts, excluded = merge(engine, found.slices[IMAGES], how, f"{folder}/parts")
+    listing = Listing(parts, found.counts + excluded, plan.tags_from or "; ".join(found.remarks))
+    if name:
+        record = {"parts": list(map(astuple, parts)), "passed_over": listing.passed_over}
+        files.write_json(f"{folder}/listing.json", {"name": name, **record})
+    return listing
+
+
+def _plan_file(url: str, reading: Reading, use: TagUse) -> _Plan:
+    suffix, root = suffix_of(url), files.parent(url)
     if suffix in IMAGE_SUFFIXES | RAW_SUFFIXES:
-        return Listing(to_table([_photo(files.parent(url), find_file(url))]))
+        return _Plan([Piece(url, partial(_read_image, url), 0)])
     if suffix == ".tar":
-        return _list_tars(files.parent(url), _matching(url), readers.scan)
+        return _plan_tars(root, kinds.matching(url), reading)
     if suffix == ".parquet":
-        tables = _matching(url)
-        schema, _ = manifest.read_columns(tables[0].url, [])
-        if len(tables) == 1 and find_column(schema.names, reading.image_column, url) is not None:
-            return manifest.list_manifest(tables[0].url, reading, use)
-        if is_img2dataset(schema):
-            return list_img2dataset(files.parent(url), tables, reading, readers.scan)
-        raise no_image_column(url, reading)
-    raise DistldaError(
-        f"{url} is not a source that distlda reads. Give a folder of images, a manifest, "
-        "COCO JSON, uncompressed .tar shards, a feature table or a store."
-    )
-
-
-def names_start_at(url: str) -> str:
-    """The folder that a source's names for its images are relative to."""
-    if files.is_folder(url):
-        return url
-    return read_coco(url)[0] if suffix_of(url) == ".json" else files.parent(url)
-
-
-def _photo(root: str, file: File) -> Entry:
-    return Entry(file.url[len(root) :].lstrip("/"), [], file.url, file.version, size=file.size)
-
-
-def _matching(url: str) -> list[File]:
-    """The files that a name like `*.tar` or `{000..099}.tar` stands for."""
-    folder, pattern = files.parent(url), files.base_name(url)
-    if (file := find_file(url)).version != MISSING:
-        return [file]
-    if "{" in pattern:
-        found = list(find_files(f"{folder}/{name}" for name in braceexpand(pattern)).values())
-    else:
-        names = {files.base_name(file.url): file for file in walk(folder, recursive=False)}
-        found = [
-            f for name, f in names.items() if fnmatchcase(name, pattern) and not is_hidden(name)
-        ]
-    absent = next((file.url for file in found if file.version == MISSING), None)
-    if absent or not found:
-        raise DistldaError(f"There is no file at {absent or url}. Check the path.")
-    return found
-
-
-def _list_tars(root: str, tars: Sequence[File], scan: Scanner) -> Listing:
-    tables = []
-    for tar, table in zip(tars, scan(tars), strict=True):
-        names = pc.binary_join_element_wise(_photo(root, tar).image, table["member"], "/")
-        tables.append(table.set_column(0, "image", names))
-    return Listing(pa.concat_tables(tables))
-
-
-def _list_folder(root: str, reading: Reading, use: TagUse, readers: Readers) -> Listing:
-    passed_over: Counter[str] = Counter()
-    by_suffix: dict[str, list[File]] = {suffix: [] for suffix in (".tar", ".parquet")}
-    others: list[File] = []
-
-    def photos() -> Iterator[Entry]:
-        for file in walk(root):
-            entry, suffix = _photo(root, file), suffix_of(file.url)
-            if is_hidden(entry.image):
-                if files.base_name(file.url) == sidecars.JOURNAL:
-                    others.append(file)
-            elif re.search("[\udc80-\udcff]", entry.image):
-                passed_over["name that is not UTF-8"] += 1
-            elif suffix in IMAGE_SUFFIXES:
-                yield entry
-            else:
-                hint = " (needs the extra 'raw')" if suffix in RAW_SUFFIXES else ""
-                passed_over[(suffix or "no extension") + hint] += 1
-                if suffix in sidecars.SUFFIXES and readers.notes:
-                    others.append(file)
-                elif suffix == ".tar" or _IMG2DATASET_TABLE.fullmatch(entry.image):
-                    by_suffix[suffix].append(file)
-
-    table, (tars, tables) = to_table(photos()).sort_by("image"), by_suffix.values()
-    if tables and is_img2dataset(manifest.read_columns(tables[0].url, [])[0]):
-        return list_img2dataset(root, tables, reading, readers.scan)
-    if tars and len(table) == 0:
-        return _list_tars(root, tars, readers.scan)
-    if readers.notes and len(table):
-        wanted = reading.name_filter()
-        images = list(map(File, *table.select(["url", "version", "size"]).to_pydict().values()))
-        # An excluded image's sidecar is still its own, and not that of another with its stem.
-        excluded = {i.url for i in images if not wanted(_photo(root, i).image)}
-        tags = folder_tags(root, images, excluded, others, reading, use, readers.notes)
-        table = table.set_column(
-            1, "tags", pa.array((tags.get(i.url, []) for i in images), TAG_LISTS)
+        return _plan_tables(root, root, kinds.matching(url), reading, use)
+    if suffix not in (*manifest.SUFFIXES, ".json"):
+        raise DistldaError(
+            f"{url} is not a source that distlda reads. Give a folder of images, a manifest, "
+            "COCO JSON, uncompressed .tar shards, an S3 Inventory, a feature table or a store."
         )
-    return Listing(table, passed_over)
+    if suffix == ".json" and inventory.is_inventory(url):
+        return _Plan(inventory.inventory_pieces(url), has_order=False)
+    return _Plan([named_files.manifest_piece(find_file(url), root, reading, use)], names_files=True)
+
+
+def _read_image(url: str) -> list[Found]:
+    return [Found({IMAGES: folders.file_table(files.parent(url), [find_file(url)])})]
+
+
+def _plan_tars(root: str, tars: Sequence[File], reading: Reading) -> _Plan:
+    return _Plan(shard_pieces(root, tars, reading), "the samples' .json, .tags, .txt or .cls")
+
+
+def _plan_tables(
+    root: str, paths_start_at: str, tables: Sequence[File], reading: Reading, use: TagUse
+) -> _Plan:
+    schema, _ = manifest.read_columns(tables[0].url, [])
+    has_paths = manifest.find_column(schema.names, reading.image_column, tables[0].url) is not None
+    if is_img2dataset(schema) and not (has_paths and len(tables) == 1):
+        tags_from = f"the column {reading.tags_column!r}"
+        return _Plan(img2dataset_pieces(root, tables, reading), tags_from)
+    pieces = [named_files.manifest_piece(table, paths_start_at, reading, use) for table in tables]
+    return _Plan(pieces, names_files=True)
+
+
+def _list_folder(engine: Engine, root: str, reading: Reading, use: TagUse, folder: str) -> Listing:
+    piece = folders.folder_piece(root, reading, read_record(f"{folder}/files.json") or 0)
+    found = scan(engine, [piece], f"{folder}/walk")
+    count = sum(one.rows for slices in found.slices.values() for one in slices)
+    files.write_json(f"{folder}/files.json", count)
+    if found.remarks:
+        more = f" and {len(found.remarks) - 3:,} more" if len(found.remarks) > 3 else ""
+        log.info(
+            "Left out as bins, snapshots or previews: %s%s.", ", ".join(found.remarks[:3]), more
+        )
+    if plan := _plan_folder(root, found, reading, use):
+        return _list_pieces(engine, plan, reading, folder)
+    images = found.slices[IMAGES]
+    parts, excluded = merge(engine, images, Merging(reading, keep_order=False), f"{folder}/parts")
+    others = found.slices[folders.SIDECARS], found.slices[folders.DESCRIPTIONS]
+    beside = FolderFiles(images, *others, has_texts=".txt" in found.counts)
+    return Listing(parts, found.counts + excluded, folder_files=beside)
+
+
+def _plan_folder(root: str, found: Scan, reading: Reading, use: TagUse) -> _Plan | None:
+    """None for a plain folder of images."""
+    slices = found.slices[folders.TABLES]
+    tables = sorted(file for one in slices for file in folders.to_files(read_slice(one)))
+    numbered = [file for file in tables if _IMG2DATASET_TABLE.fullmatch(name_in(root, file.url))]
+    if numbered and is_img2dataset(manifest.read_columns(numbered[0].url, [])[0]):
+        return _plan_tables(root, root, numbered, reading, use)
+    if found.slices[IMAGES]:
+        return None
+    if tars := [file for file in tables if suffix_of(file.url) == ".tar"]:
+        return _plan_tars(root, tars, reading)
+    if report := kinds.latest_report(root, tables):
+        return _plan_file(report, reading, use)
+    if parts := kinds.manifest_parts(root, tables):
+        return _plan_tables(root, files.parent(root), parts, reading, use)
+    return None

@@ -1,114 +1,162 @@
-"""Finding files and their versions from listings, a page at a time."""
+"""Finding the files under a folder, and their versions, a page at a time."""
 
+import errno
 import os
-import posixpath
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from distlda.errors import DistldaError
 from distlda.sources.listing import MISSING
+from distlda.sources.names import is_hidden
 from distlda.storage import files
-from distlda.storage.retry import retried
+from distlda.storage.retry import is_absent, retried
 
 PAGE_KEYS = 1000
-# Past this many folders, one recursive listing takes fewer requests than one listing each.
-MANY_FOLDERS = 256
 _STAMPS = ("ETag", "etag", "generation", "mtime", "last_modified", "LastModified", "created")
 
 
 class File(NamedTuple):
     url: str
-    version: str
+    version: str  # stores' keys are made from this, so its spelling must stay as it is
     size: int
+    # When a local file last changed in any way, in nanoseconds. No program can set this back.
+    touched: int = 0
 
 
-def _file(url: str, info: dict[str, Any] | None) -> File:
+def missing(url: str) -> File:
+    return File(url, MISSING, 0)
+
+
+def _described(url: str, info: dict[str, Any] | None) -> File:
     if info is None or info["type"] != "file":
-        return File(url, MISSING, 0)
+        return missing(url)
     stamp = next((info[name] for name in _STAMPS if info.get(name)), "")
     return File(url, f"{info['size']}:{stamp}", info["size"] or 0)
 
 
-def find_file(url: str) -> File:
-    return _file(url, files.stat(url))
+def _local(path: str, status: os.stat_result) -> File:
+    """A pipe or a device counts as missing, since reading it may never end."""
+    if not stat.S_ISREG(status.st_mode):
+        return missing(path)
+    stamp = status.st_mtime or getattr(status, "st_birthtime", status.st_ctime) or ""
+    return File(path, f"{status.st_size}:{stamp}", status.st_size, status.st_ctime_ns)
 
 
-def is_hidden(relative_path: str) -> bool:
-    """Dot files, and the folders where macOS and Synology keep copies and thumbnails."""
-    return any(
-        part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in relative_path.split("/")
-    )
-
-
-def walk(folder: str, recursive: bool = True) -> Iterator[File]:
-    """The files under a folder. A listing that fails raises, and never just ends early."""
-    if files.is_s3(files.locate(folder)[0]):
-        return _walk_s3(folder, recursive)
-    return _walk_tree(folder, recursive, set())
-
-
-def _walk_tree(folder: str, recursive: bool, seen: set[str]) -> Iterator[File]:
-    if files.is_local(folder):
-        real = os.path.realpath(folder)
-        if real in seen:
-            return
-        seen.add(real)
-    found = files.entries(folder)
-    # Links last, so that a folder reached both ways goes by its real name.
-    for name in sorted(found, key=lambda name: (bool(found[name].get("islink")), name)):
-        url = f"{folder}/{name}"
-        # fsspec describes the link in a listing, and its target in `info`.
-        info = _follow(url) if found[name].get("islink") else found[name]
-        if info is None or info["type"] != "directory":
-            yield _file(url, info)
-        elif recursive and not is_hidden(name):
-            yield from _walk_tree(url, recursive, seen)
-
-
-def _follow(url: str) -> dict[str, Any] | None:
-    return files.stat(url) if os.path.exists(url) else None
+def s3_object(url: str, item: dict[str, Any]) -> File:
+    return File(url, f"{item['Size']}:{item['ETag']}", item["Size"])
 
 
 @retried
-def _s3_page(folder: str, **request: Any) -> dict[str, Any]:
-    return files.locate(folder)[0].call_s3("list_objects_v2", MaxKeys=PAGE_KEYS, **request)
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            return None
+        raise
+
+
+@retried
+def describe(url: str) -> dict[str, Any] | None:
+    """As `files.stat`, but a server's refusal or silence is never taken for a missing file."""
+    fs, path = files.locate(url)
+    try:
+        return fs.info(path)
+    except OSError as error:
+        if is_absent(error):
+            return None
+        raise
+
+
+def find_file(url: str) -> File:
+    if not files.is_local(url):
+        return _described(url, describe(url))
+    status = _status(url)
+    return missing(url) if status is None else _local(url, status)
+
+
+def walk(
+    folder: str, recursive: bool = True, is_excluded: Callable[[str], bool] = lambda url: False
+) -> Iterator[File]:
+    """The files under a folder. A listing that fails raises, and never just ends early.
+
+    A hidden folder is not entered where that costs time, and stands as one file whose URL ends in
+    `/`. A folder that `is_excluded` may be unreadable.
+    """
+    if files.is_local(folder):
+        return _walk_disk(folder, recursive, is_excluded, set())
+    if files.is_s3(files.locate(folder)[0]):
+        return _walk_s3(folder, recursive)
+    return _walk_tree(folder, recursive)
+
+
+def _walk_disk(
+    folder: str, recursive: bool, is_excluded: Callable[[str], bool], seen: set[str]
+) -> Iterator[File]:
+    real = os.path.realpath(folder)
+    if real in seen:
+        return
+    seen.add(real)
+    inner = []
+    try:
+        for name in _names_in(folder):
+            path = f"{folder.rstrip('/')}/{name}"
+            status = _status(path)
+            if status is None:
+                yield missing(path)
+            elif not stat.S_ISDIR(status.st_mode):
+                yield _local(path, status)
+            elif recursive and is_hidden(f"{name}/"):
+                yield missing(f"{path}/")
+            elif recursive:
+                inner.append(path)
+    except PermissionError:
+        if not is_excluded(folder):
+            raise DistldaError(
+                f"This user may not read the folder {folder}. Allow it, or leave the folder out "
+                "with --exclude."
+            ) from None
+    # Links last, so that a folder reached both ways goes by its real name.
+    for path in sorted(inner, key=lambda path: (os.path.islink(path), path)):
+        yield from _walk_disk(path, recursive, is_excluded, seen)
+
+
+@retried
+def _names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _walk_tree(folder: str, recursive: bool) -> Iterator[File]:
+    for name, info in sorted(files.entries(folder).items()):
+        if info["type"] != "directory":
+            yield _described(f"{folder}/{name}", info)
+        elif recursive and is_hidden(f"{name}/"):
+            yield missing(f"{folder}/{name}/")
+        elif recursive:
+            yield from _walk_tree(f"{folder}/{name}", recursive)
+
+
+@retried
+def s3_page(url: str, **request: Any) -> dict[str, Any]:
+    """One answer to ListObjectsV2. `url` names the place in errors."""
+    return files.locate(url)[0].call_s3("list_objects_v2", MaxKeys=PAGE_KEYS, **request)
 
 
 def _walk_s3(folder: str, recursive: bool) -> Iterator[File]:
     # `fs.find` would hold the whole bucket's records, and start over after any error.
-    bucket, _, prefix = f"{files.locate(folder)[1]}/".partition("/")
+    bucket, _, prefix = f"{folder}/".partition("://")[2].partition("/")
     request = {"Bucket": bucket, "Prefix": prefix} | ({} if recursive else {"Delimiter": "/"})
     while True:
-        page = _s3_page(folder, **request)
+        page = s3_page(folder, **request)
         for item in page.get("Contents", ()):
             if not item["Key"].endswith("/"):
-                url = f"{folder}/{item['Key'][len(prefix) :]}"
-                yield _file(url, {"type": "file", "size": item["Size"], "ETag": item["ETag"]})
+                yield s3_object(f"{folder}/{item['Key'][len(prefix) :]}", item)
         if not page.get("IsTruncated"):
             return
         request["ContinuationToken"] = page["NextContinuationToken"]
-
-
-def find_files(urls: Iterable[str]) -> dict[str, File]:
-    """The version of each URL, from listings wherever a request per file would be slow."""
-    found: dict[str, File] = {}
-    web = []
-    folders: dict[str, set[str]] = defaultdict(set)
-    for url in urls:
-        found[url] = find_file(url) if files.is_local(url) else File(url, MISSING, 0)
-        if url.startswith(("http://", "https://")):
-            web.append(url)
-        elif not files.is_local(url):
-            folders["/".join(url.split("/", 3)[:3])].add(files.parent(url))
-
-    def note(folder: str, recursive: bool = False) -> None:
-        found.update((file.url, file) for file in walk(folder, recursive) if file.url in found)
-
-    for bucket, inside in folders.items():
-        if len(inside) > MANY_FOLDERS:
-            common = posixpath.commonpath([folder[len(bucket) :] or "/" for folder in inside])
-            note(f"{bucket}{common}".rstrip("/"), recursive=True)
-        else:
-            files.concurrently(note, inside)
-    found.update((file.url, file) for file in files.concurrently(find_file, web))
-    return found

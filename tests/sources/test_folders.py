@@ -8,9 +8,7 @@ from PIL import Image
 
 import distlda
 from distlda import DistldaError
-from distlda.keywords.sidecars import read_note
-from distlda.sources.reading import Reading
-from distlda.sources.source import Readers, list_source
+from tests.support.listings import list_once
 from tests.support.sidecars import needs_exiftool, xmp
 
 
@@ -21,9 +19,7 @@ def make(folder, contents):
 
 
 def tags(source, **options):
-    readers = Readers(None, lambda found: [read_note(file, "utf-8-sig") for file in found])
-    table = list_source(str(source), Reading(**options), "needed", readers).table
-    return {row["image"]: sorted(row["tags"]) for row in table.to_pylist()}
+    return {row["image"]: sorted(row["tags"]) for row in list_once(source, **options)[0]}
 
 
 def test_sidecars_under_either_name(tmp_path, caplog):
@@ -131,8 +127,7 @@ def test_coco(tmp_path):
     source = tmp_path / "annotations/instances_val2017.json"
     make(tmp_path, {source: json.dumps(coco), "val2017/a.jpg": b"", "other.json": "[]"})
     assert tags(source) == {"a.jpg": ["cat", "hot dog"], "b.jpg": []}
-    listing = list_source(str(source), Reading(), "needed", Readers(None, None))
-    assert listing.table["url"][0].as_py() == str(tmp_path / "val2017/a.jpg")
+    assert list_once(source)[0][0]["url"] == str(tmp_path / "val2017/a.jpg")
     with pytest.raises(DistldaError, match="is not COCO JSON"):
         tags(tmp_path / "other.json")
 
@@ -161,7 +156,7 @@ def test_a_tagged_library_trains_and_its_keywords_are_read_once(
     assert distlda.train(library, tmp_path / "model", weights=weights, method="ridge")["tags"] == 9
     assert distlda.evaluate(tmp_path / "model", collection / "test.csv")["map"] > 0.75
 
-    monkeypatch.delattr("distlda.pipeline.notes.read_note")
+    monkeypatch.delattr("distlda.keywords.notes.read_note")
     distlda.annotate(tmp_path / "model", library, tmp_path / "out", store=tmp_path / "model.store")
     assert distlda.info(tmp_path / "model.store")["tagged"] == 200
     assert distlda.train(library, tmp_path / "model", method="ridge")["reused"] == 200

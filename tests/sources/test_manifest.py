@@ -3,17 +3,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from distlda import DistldaError
-from distlda.sources.reading import Reading
-from distlda.sources.source import Readers, list_source
 from distlda.sources.tags import MAX_TAGS, choose_vocabulary, split_cells
+from tests.support.listings import list_once
 
 CLEAN = [("in/a.jpg", ["blue sky", "café"]), ("in/b.jpg", ["NA"]), ("in/c.jpg", [])]
 
 
 def listed(path, column="tags", **options):
-    table = list_source(
-        str(path), Reading(tags_column=column, **options), "needed", Readers(None, None)
-    ).table.to_pylist()
+    table, _ = list_once(path, tags_column=column, **options)
     return [(row["url"].removeprefix(f"{path.parent}/"), row["tags"]) for row in table]
 
 
@@ -136,6 +133,6 @@ def test_a_folder_gives_each_picture_once(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "x.jpg/loop").symlink_to(tmp_path)
     (tmp_path / "alias").symlink_to(tmp_path / "x.jpg")
-    listing = list_source(str(tmp_path), Reading(), "needed", Readers(None, None))
-    assert listing.table["image"].to_pylist() == ["a.JPG", "x.jpg/a.png"]
-    assert listing.passed_over == {".tar": 1}
+    rows, passed_over = list_once(tmp_path)
+    assert [row["image"] for row in rows] == ["a.JPG", "x.jpg/a.png"]
+    assert passed_over == {".tar": 1}

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import distlda
-from distlda.pipeline import listing
+from distlda.sources import shards
 from tests.support.commands import assert_same_tags, read_result
 
 
@@ -98,10 +98,8 @@ def test_only_a_changed_shard_is_read_again(weights, samples, tmp_path, monkeypa
         tmp_path / "shards/00001.tar",
         {"../../a.png": samples[0][1], "b.png": b"", "c.png": samples[1][1]},
     )
-    scanned, scan = [], listing.scan_shard
-    monkeypatch.setattr(
-        listing, "scan_shard", lambda url, *rest: scanned.append(url) or scan(url, *rest)
-    )
+    scanned, scan = [], shards.read_members
+    monkeypatch.setattr(shards, "read_members", lambda url: scanned.append(url) or scan(url))
     summary = distlda.ingest(tmp_path / "shards", tmp_path / "store", max_failures=1)
     assert scanned == [str(tmp_path / "shards/00001.tar")]
     assert [summary[key] for key in ("computed", "reused", "failed")] == [2, 15, 1]

@@ -1,0 +1,119 @@
+"""From the claims about the images of one part to their tags."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from distlda.errors import UnclearTagsError
+from distlda.keywords import claims
+from distlda.keywords.folder_names import folders_of
+from distlda.sources.parts import ListingPart, write_part
+from distlda.sources.slices import Range, Slice
+from distlda.sources.tags import TAG_LISTS, split_cells, tag_key
+
+PROBLEMS_SHOWN = 5
+# The kinds of claim that give tags, in the order that an image's tags have.
+TAG_KINDS = (claims.METADATA, claims.VOC, claims.YOLO, claims.TXT, claims.XMP, claims.EMBEDDED)
+Tags = dict[str, list[str]]  # by image
+
+
+class Rules(NamedTuple):
+    """What holds for the whole folder."""
+
+    separator: str | None  # in text sidecars
+    class_names: Mapping[str, Mapping[int, str]]  # YOLO's, by the folder of the labels
+
+
+class Tagged(NamedTuple):
+    part: ListingPart
+    kinds: Counter[str]  # how many images have tags from each kind of claim
+    unread: int  # images that have no tags because a file could not be read
+    problems: list[str]  # why, for the first few
+
+
+def names_of(part: ListingPart) -> Range:
+    return Range(part.first[:-1], part.last)
+
+
+def tag_part(part: ListingPart, slices: dict[str, list[Slice]], rules: Rules, to: str) -> Tagged:
+    table = part.read()
+    images = table["image"].to_pylist()
+    wanted = set(images)
+    found = {
+        kind: [
+            c for c in claims.read_claims(slices.get(kind, []), names_of(part)) if c[0] in wanted
+        ]
+        for kind in (*TAG_KINDS, claims.UNREAD, claims.REFUSED)
+    }
+    tags, kinds = _join(found, rules)
+    # Some of an image's tags would teach that it lacks the others.
+    unread = {image: why for image, why in found[claims.REFUSED] if not tags.get(image)}
+    unread.update(found[claims.UNREAD])
+    column = [[] if image in unread else tags.get(image, []) for image in images]
+    problems = list(dict.fromkeys(unread.values()))[:PROBLEMS_SHOWN]
+    return Tagged(_with_tags(part, table, column, to), kinds, len(unread), problems)
+
+
+def tag_by_folders(part: ListingPart, to: str) -> ListingPart:
+    table = part.read()
+    tags = split_cells(list(map(folders_of, table["image"].to_pylist())))
+    return _with_tags(part, table, [list(dict.fromkeys(own)) for own in tags], to)
+
+
+def folders_in(part: ListingPart) -> set[str] | None:
+    """The folders that hold a part's images, or None unless all those lie one level deep."""
+    places = {image.rpartition("/")[0] for image in part.read(["image"])["image"].to_pylist()}
+    return None if any(not place or "/" in place for place in places) else places
+
+
+def _with_tags(part: ListingPart, table: pa.Table, tags: list[list[str]], to: str) -> ListingPart:
+    if not any(tags):
+        return part
+    return write_part(to, table.set_column(1, "tags", pa.array(tags, TAG_LISTS)))
+
+
+def _join(found: dict[str, list[tuple[str, str]]], rules: Rules) -> tuple[Tags, Counter[str]]:
+    notes = {
+        kind: [(image, json.loads(text)) for image, text in found[kind]]
+        for kind in (claims.XMP, claims.EMBEDDED)
+    }
+    # A sidecar is the later word: a photo manager corrects keywords there and not in the image.
+    stated = {image for image, note in notes[claims.XMP] if note.get("stated")}
+    # A program may have copied distlda's tags from the sidecar into the image.
+    added: dict[str, set[str]] = defaultdict(set)
+    for image, note in (*notes[claims.XMP], *notes[claims.EMBEDDED]):
+        if own := note["added"] + note.get("rejected", []):
+            added[image].update(map(tag_key, own))
+    texts = split_cells([text for _, text in found[claims.TXT]], rules.separator)
+    lists = {
+        claims.METADATA: [json.loads(text) for _, text in found[claims.METADATA]],
+        claims.VOC: [json.loads(text) for _, text in found[claims.VOC]],
+        claims.YOLO: split_cells([_name_classes(*claim, rules) for claim in found[claims.YOLO]]),
+        claims.TXT: texts,
+        claims.XMP: [note["tags"] for _, note in notes[claims.XMP]],
+        claims.EMBEDDED: [[] if i in stated else n["tags"] for i, n in notes[claims.EMBEDDED]],
+    }
+    tags: Tags = {}
+    kinds: Counter[str] = Counter()
+    for kind in TAG_KINDS:
+        for (image, _), own in zip(found[kind], lists[kind], strict=True):
+            if image in added:
+                own = [tag for tag in own if tag_key(tag) not in added[image]]
+            if own:
+                tags[image] = list(dict.fromkeys([*tags.get(image, ()), *own]))
+                kinds[kind] += 1
+    return tags, kinds
+
+
+def _name_classes(image: str, claim: str, rules: Rules) -> list[str]:
+    folder, classes = json.loads(claim)
+    names = rules.class_names[folder]
+    if unnamed := [number for number in classes if not names.get(number)]:
+        raise UnclearTagsError(
+            f"The YOLO labels of {image} have the class {unnamed[0]}, and the list of classes has "
+            f"no name for it among its {len(names)}. Classes count from 0. Correct one of the two."
+        )
+    return [names[number] for number in classes]

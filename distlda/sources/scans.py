@@ -1,0 +1,139 @@
+"""The first half of listing: tasks that each read a piece of a source and sort what they find.
+
+The scan of a piece that has not changed is used again.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import xxhash
+
+from distlda.engine.engine import Engine
+from distlda.engine.progress import progress
+from distlda.engine.tasks import task
+from distlda.errors import DistldaError
+from distlda.sources.pieces import Piece
+from distlda.sources.slices import Slice, write_slices
+from distlda.storage import files
+from distlda.storage.retry import retried
+
+# Raise it when scans come to hold something else, so that none of the old ones is used.
+SCAN_FORMAT = 1
+SORTED_AT_ONCE = 131_072
+
+
+class Scan(NamedTuple):
+    slices: dict[str, list[Slice]]  # by kind
+    counts: Counter[str]
+    remarks: list[str]
+
+
+def fingerprint(*values: Any) -> str:
+    """A file name that stands for these values, which JSON must be able to hold."""
+    return xxhash.xxh3_128_hexdigest(json.dumps([SCAN_FORMAT, *values]).encode())
+
+
+def read_record(url: str) -> Any:
+    """What `files.write_json` left there. None if that is gone, since it can be worked out."""
+    try:
+        return json.loads(files.read(url))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def engine_that_sees(engine: Engine, url: str) -> Engine:
+    """`engine`, or one that works in this process if the file is on this machine's own disk."""
+    try:
+        engine.check_visible(url, url)
+    except DistldaError:
+        return Engine(in_task=True)
+    return engine
+
+
+def scan(
+    engine: Engine, pieces: Sequence[Piece], folder: str, by: str = "image", label: str = "Listing"
+) -> Scan:
+    """The rows of all pieces, in their order, as slices sorted by the column `by`.
+
+    They are kept in `folder`, from which all else is deleted.
+    """
+    names = [
+        files.new_name() if piece.version is None else fingerprint(folder, piece.url, piece.version)
+        for piece in pieces
+    ]
+    stored = files.entries(folder)
+    known = [name for name in names if f"{name}.json" in stored]
+    scans = dict(zip(known, files.concurrently(lambda n: _load(folder, n), known), strict=True))
+    todo = {
+        name: piece
+        for name, piece in zip(names, pieces, strict=True)
+        if not (earlier := scans.get(name)) or not _files_of(earlier) <= stored.keys()
+    }
+    if todo:
+        engine.expect(sum(piece.core_seconds for piece in todo.values()))
+        engine = engine_that_sees(engine, next(iter(todo.values())).url)
+    order = list(todo)
+    tasks = (task(_scan_piece, piece=todo[name], to=f"{folder}/{name}", by=by) for name in order)
+    with progress(label, len(todo), "tasks") as advance:
+        for position, done in engine.stream(tasks):
+            scans[order[position]] = done
+            advance(1)
+    whole = join_scans(filter(None, map(scans.get, names)))
+    files.keep_only(folder, _files_of(whole) | {f"{name}.json" for name in names})
+    return whole
+
+
+def join_scans(scans: Iterable[Scan]) -> Scan:
+    whole = Scan(defaultdict(list), Counter(), [])
+    for one in scans:
+        for kind, slices in one.slices.items():
+            whole.slices[kind] += slices
+        whole.counts.update(one.counts)
+        whole.remarks.extend(one.remarks)
+    return whole._replace(remarks=list(dict.fromkeys(whole.remarks)))
+
+
+def _files_of(one: Scan) -> set[str]:
+    return {files.base_name(each.url) for slices in one.slices.values() for each in slices}
+
+
+def _load(folder: str, name: str) -> Scan | None:
+    try:
+        kinds, counts, remarks = read_record(f"{folder}/{name}.json")
+        slices = {kind: [Slice(*each) for each in some] for kind, some in kinds.items()}
+        return Scan(slices, Counter(counts), remarks)
+    except (TypeError, ValueError, AttributeError):
+        return None
+
+
+def _scan_piece(piece: Piece, to: str, by: str) -> Scan:
+    return _scan_from_start(piece.url, piece, to, by)
+
+
+@retried
+def _scan_from_start(url: str, piece: Piece, to: str, by: str) -> Scan:
+    done = Scan(defaultdict(list), Counter(), [])
+    waiting: dict[str, list[pa.Table]] = defaultdict(list)
+
+    def write(kind: str) -> None:
+        table = pa.concat_tables(waiting.pop(kind))
+        table = table.append_column("row", pa.arange(0, len(table)))
+        # A new name each time: Dask may run a task twice, and a folder may change in between.
+        done.slices[kind] += write_slices(f"{to}.{files.new_name()}", table, by)
+
+    for found in piece.read():
+        done.counts.update(found.counts)
+        done.remarks.extend(remark for remark in found.remarks if remark not in done.remarks)
+        for kind, table in found.tables.items():
+            for start in range(0, len(table), SORTED_AT_ONCE // 4):
+                waiting[kind].append(table.slice(start, SORTED_AT_ONCE // 4))
+                if sum(map(len, waiting[kind])) >= SORTED_AT_ONCE:
+                    write(kind)
+    for kind in list(waiting):
+        write(kind)
+    if piece.version is not None:
+        files.write_json(f"{to}.json", done)
+    return done
