@@ -187,10 +187,10 @@ def lda(found):
 
 
 def cal500(found):
-    (batch,) = read_arff(str(found.data / "cal500/cal500.arff"), Reading(), "needed")
-    features = batch.blocks[0].toarray()
-    vocabulary = sorted(set().union(*batch.tags))
-    truth, results = tag_matrix(batch.tags, vocabulary), []
+    (batch,) = read_arff(str(found.data / "cal500/cal500.arff"), Reading())
+    tags, features = batch.tags.to_pylist(), batch.blocks[0].toarray()
+    vocabulary = sorted(set().union(*tags))
+    truth, results = tag_matrix(tags, vocabulary), []
     for fit, held in KFold(5, shuffle=True, random_state=0).split(features):
         standard = (features - features[fit].mean(axis=0)) / features[fit].std(axis=0)
         frequency = np.tile(truth[fit].mean(axis=0), (len(held), 1))

@@ -6,35 +6,71 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
+import pyarrow as pa
+
 from distlda.errors import DistldaError
-from distlda.sources.listing import Listing
-from distlda.sources.manifest import list_rows
-from distlda.sources.reading import Reading
-from distlda.sources.tags import split_cells
+from distlda.sources.delimited import has_column
+from distlda.sources.manifest import described, to_manifest
+from distlda.sources.reading import Reading, TagUse
+from distlda.sources.records import records_to_table
+from distlda.sources.tags import TAG_LISTS, split_cells
 from distlda.sources.text import decode_text
 from distlda.storage import files
 
 
-def read_coco(url: str, encoding: str = "utf-8-sig") -> tuple[str, list[tuple[str, list[str]]]]:
-    """The folder of the images, and each one's file name and categories."""
+def read_json_source(url: str, reading: Reading, use: TagUse = "needed") -> tuple[str, pa.Table]:
+    """The folder of the images, and the manifest that COCO or an array of records comes to."""
     try:
-        # Outlines are most of the file, and dropping them as they come bounds the memory.
-        coco = json.loads(decode_text(files.read(url), encoding, url), object_hook=_without_outline)
-        names = {str(category["id"]): category["name"] for category in coco.get("categories", ())}
-        tags: dict[str, list[str]] = {str(image["id"]): [] for image in coco["images"]}
-        for note in coco.get("annotations", ()):
-            for thing in note.get("segments_info", [note]):
-                # A subset often keeps the annotations of images that it leaves out.
-                tags.get(str(note["image_id"]), []).append(names[str(thing["category_id"])])
-        paths = [str(image["file_name"]) for image in coco["images"]]
-        cells = split_cells([tags[str(image["id"])] for image in coco["images"]])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        # Outlines are most of COCO's file, and dropping them as they come bounds the memory.
+        text = decode_text(files.read(url), reading.encoding, url)
+        content = json.loads(text, object_hook=_without_outline)
+        if not isinstance(content, list):
+            paths, tags = _from_coco(content, url, reading)
+            table = pa.table([pa.array(paths, pa.string()), tags], ["image", "tags"])
+            return _image_folder(url, paths), described(table, "the annotations' categories")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise DistldaError(
-            f"{url} is not COCO JSON with images, annotations and categories ({cause}). "
-            "A manifest in JSON has one object on each line, and ends in .jsonl."
+            f"{url} is not COCO JSON with images, annotations and categories ({cause}), nor an "
+            "array of records. A manifest with one object on each line ends in .jsonl."
         ) from None
-    return _image_folder(url, paths), list(zip(paths, cells, strict=True))
+    records = records_to_table(content, url)
+    if not has_column(records.column_names, reading.image_column):
+        raise DistldaError(
+            f"{url} is not COCO JSON, and its records have no field {reading.image_column!r}. "
+            "Name their own fields with --image-column and --tags-column."
+        )
+    return files.parent(url), to_manifest(records, url, reading, use)
+
+
+def _from_coco(coco: Any, url: str, reading: Reading) -> tuple[list[str], pa.Array]:
+    names = _by_id(coco.get("categories", ()), "name", "category", url)
+    paths = _by_id(coco["images"], "file_name", "image", url)
+    tags: dict[str, list[str]] = {image: [] for image in paths}
+    for note in coco.get("annotations", ()):
+        for thing in note.get("segments_info", [note]):
+            # A detector's file has a score for each object. Without the option, all count.
+            if reading.min_confidence is None or thing.get("score", 1) >= reading.min_confidence:
+                # A subset often keeps the annotations of images that it leaves out.
+                tags.get(str(note["image_id"]), []).append(names[str(thing["category_id"])])
+    return list(paths.values()), pa.array(split_cells(list(tags.values())), TAG_LISTS)
+
+
+def _by_id(records: Any, field: str, kind: str, url: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for record in records:
+        number, name = str(record["id"]), str(record[field])
+        if found.setdefault(number, name) != name:
+            raise DistldaError(
+                f"{url} gives the {kind} id {number} to both {found[number]!r} and {name!r}, so "
+                f"their annotations cannot be told apart. Give each {kind} an id of its own."
+            )
+    return found
+
+
+def read_coco(url: str, encoding: str = "utf-8-sig") -> tuple[str, list[tuple[str, list[str]]]]:
+    folder, table = read_json_source(url, Reading(encoding=encoding))
+    return folder, list(zip(*table.to_pydict().values(), strict=True))
 
 
 def _without_outline(record: dict[str, Any]) -> dict[str, Any]:
@@ -53,10 +89,6 @@ def _image_folder(url: str, paths: list[str]) -> str:
         if any(files.stat(files.resolve(folder, path)) for path in paths[:8]):
             return folder
     return files.parent(url)
-
-
-def list_coco(url: str, reading: Reading) -> Listing:
-    return list_rows(*read_coco(url, reading.encoding))
 
 
 def read_voc(data: bytes) -> dict[str, Any]:

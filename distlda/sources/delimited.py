@@ -2,8 +2,9 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +15,9 @@ from distlda.sources.reading import Reading
 from distlda.sources.text import decode_text
 from distlda.storage import files
 
+DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 HEADER_WITHIN_LINES = 50
-_HEAD_BYTES = 2**20
+HEAD_BYTES = 2**20
 
 
 def find_column(names: Sequence[str], wanted: str, url: str) -> int | None:
@@ -37,50 +39,71 @@ def find_tags_column(names: Sequence[str], reading: Reading, url: str) -> int | 
     return found
 
 
-def no_image_column(url: str, reading: Reading) -> DistldaError:
-    return DistldaError(
+class NoImageColumnError(DistldaError):
+    """A table lacks the column that names its images."""
+
+
+def no_image_column(url: str, reading: Reading) -> NoImageColumnError:
+    return NoImageColumnError(
         f"{url} has no column named {reading.image_column!r}. Give it the columns image and tags, "
         "or name its own with --image-column and --tags-column."
     )
 
 
+class Header(NamedTuple):
+    line: int  # from 0; a title may stand above it
+    delimiter: str
+    names: list[str]
+
+
 def read_delimited(url: str, reading: Reading) -> pa.Table:
     """Every row has an image."""
-    data = files.read(url)
-    if reading.encoding != "utf-8-sig" or b"\0" in data:
-        text = decode_text(data, reading.encoding, url)
-        data = text.replace("\0", "").removeprefix("\ufeff").encode()
-    head = data if len(data) <= _HEAD_BYTES else data[:_HEAD_BYTES].rpartition(b"\n")[0] or data
-    skipped, delimiter, names = _find_header(decode_text(head, "utf-8-sig", url), url, reading)
-    image_at = find_column(names, reading.image_column, url) or 0
-    table = _read_regular(data, skipped, delimiter, names, image_at)
+    return parse_delimited(to_utf8(files.read(url), reading.encoding, url), url, reading)
+
+
+def to_utf8(data: bytes, encoding: str, url: str) -> bytes:
+    if encoding == "utf-8-sig" and b"\0" not in data:
+        return data
+    text = decode_text(data, encoding, url).replace("\0", "").removeprefix("\ufeff")
+    return text.encode(errors="replace")
+
+
+def parse_delimited(
+    data: bytes, url: str, reading: Reading, header: Header | None = None
+) -> pa.Table:
+    if header is None:
+        head = data[:HEAD_BYTES].rpartition(b"\n")[0] if len(data) > HEAD_BYTES else data
+        text = decode_text(head or data, "utf-8-sig", url)
+        header = find_header(text, lambda names: has_column(names, reading.image_column))
+        if header is None:
+            raise no_image_column(url, reading)
+    table = _read_regular(data, header, find_column(header.names, reading.image_column, url))
     if table is None:
-        text = decode_text(data, "utf-8-sig", url)
-        table = _read_irregular(text, skipped, delimiter, names, url, reading)
+        table = _read_irregular(decode_text(data, "utf-8-sig", url), header, url, reading)
     return table
 
 
-def _find_header(text: str, url: str, reading: Reading) -> tuple[int, str, list[str]]:
-    """The header's line number, below any title, its delimiter and its names."""
+def has_column(names: Sequence[str], wanted: str) -> bool:
+    return wanted.casefold() in (name.strip().casefold() for name in names)
+
+
+def find_header(text: str, is_header: Callable[[list[str]], bool]) -> Header | None:
     found = []
     for number, line in enumerate(islice(io.StringIO(text, newline=""), HEADER_WITHIN_LINES)):
         for delimiter in sorted(",;\t|", key=line.count, reverse=True):
-            names = next(
-                csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []
-            )
-            if find_column(names, reading.image_column, url) is not None:
-                found.append((number, delimiter, names))
+            rows = csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
+            if is_header(names := next(rows, [])):
+                found.append(Header(number, delimiter, names))
                 break
-    if not found:
-        raise no_image_column(url, reading)
-    # A title may be the one word "Image".
-    return next((f for f in found if sum(map(bool, f[2])) > 1), found[0])
+        # A title may be the one word "Image".
+        if found and sum(map(bool, found[-1].names)) > 1:
+            return found[-1]
+    return found[0] if found else None
 
 
-def _read_regular(
-    data: bytes, skipped: int, delimiter: str, names: list[str], image_at: int
-) -> pa.Table | None:
+def _read_regular(data: bytes, header: Header, image_at: int | None) -> pa.Table | None:
     """Arrow is twenty times as fast, but it cannot pad a row and lets a stray quote pass."""
+    skipped, delimiter, names = header
     numbered = list(map(str, range(len(names))))
     try:
         table = pyarrow.csv.read_csv(
@@ -96,19 +119,20 @@ def _read_regular(
         or any(pc.any(pc.match_substring_regex(c, '["\r\n]')).as_py() for c in table.columns)
     ):
         return None
-    images = pc.utf8_trim_whitespace(table[image_at])
-    unnamed = [table[at] for at, name in enumerate(names) if not name.strip() and at > image_at]
-    if any(pc.any(pc.equal(images, text)).as_py() for text in ("", names[image_at].strip())) or any(
+    # Without a column of images, the last column shows an empty row or a second header.
+    key_at = len(names) - 1 if image_at is None else image_at
+    keys = pc.utf8_trim_whitespace(table[key_at])
+    unnamed = [table[at] for at, name in enumerate(names) if not name.strip() and at > key_at]
+    if any(pc.any(pc.equal(keys, text)).as_py() for text in ("", names[key_at].strip())) or any(
         pc.any(pc.not_equal(column, "")).as_py() for column in unnamed
     ):
         return None
-    return table.set_column(image_at, "", images).rename_columns(names)
+    return table.set_column(key_at, "", keys).rename_columns(names)
 
 
-def _read_irregular(
-    text: str, skipped: int, delimiter: str, names: list[str], url: str, reading: Reading
-) -> pa.Table:
-    image_at = find_column(names, reading.image_column, url) or 0
+def _read_irregular(text: str, header: Header, url: str, reading: Reading) -> pa.Table:
+    skipped, delimiter, names = header
+    image_at = find_column(names, reading.image_column, url)
     tags_at = find_tags_column(names, reading, url)
     lines = islice(io.StringIO(text, newline=""), skipped + 1, None)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -125,8 +149,9 @@ def _read_irregular(
                     f"Put quotes around a cell that holds {delimiter!r}."
                 )
             row += [""] * (width - len(row))
-            row[image_at] = row[image_at].strip()
-            if not row[image_at]:
+            if image_at is not None:
+                row[image_at] = row[image_at].strip()
+            if image_at is not None and not row[image_at]:
                 if tags_at is not None and row[tags_at].strip():
                     raise DistldaError(
                         f"{url}, line {line}, has tags but no image. Name the image."

@@ -1,6 +1,5 @@
 """Tags as people type them."""
 
-import ast
 import logging
 import re
 import unicodedata
@@ -8,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distlda.errors import DistldaError, UnclearTagsError, UsageError
+from distlda.sources.tag_syntax import PRINTED, parse_printed, tags_in, without_emphasis
 
 log = logging.getLogger(__name__)
 
 Column = Any  # an Arrow array, whole or in chunks
 MAX_TAGS = 20_000
 TAG_LISTS = pa.list_(pa.string())
-QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# Each mark, and the forms that it takes in Chinese, Japanese and Arabic text.
+_MARKS = {";": ";\uff1b\u061b", "|": "|\uff5c", ",": ",\uff0c\u3001\u060c\uff64"}
+# A face among tags or at the end of one, such as ;) or ;d or :| or |_|, separates nothing.
+_FACE = (
+    r"(?:^|[,\s])(?:(?:>?;[-'^]?[()\[\]<>/*dpoqDPOQ3]+|[;|][_.\-o][;|]|[:;>=]-?\||<\|>_<\|>)"
+    r"\s*(?:,\s*|$))+|;-?\)"
+)
+# JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
+_INVISIBLE = re.compile(r"[\0\u200b\ufeff\ud800-\udfff]")
+_STARTS_PRINTED = np.isin(np.arange(256), list(b"[{( \t"))
 
 
 def tag_key(tag: str) -> str:
@@ -32,53 +41,151 @@ def tag_key(tag: str) -> str:
 
 @lru_cache(maxsize=65_536)
 def _clean(tag: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(re.sub("[\0\u200b\ufeff]", "", tag).split()))
+    return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", tag).split()))
 
 
-def split_cells(cells: Sequence[Any], separator: str | None = None) -> list[list[str]]:
-    """The tags in each cell of one column. A cell is text, a list, a number or None."""
+def split_cells(
+    cells: Sequence[Any], separator: str | None = None, min_confidence: float | None = None
+) -> list[list[str]]:
+    """The tags in each cell of one column. A cell is text, a list, an object, a number or None."""
 
     def listed(cell: Any) -> list[str]:
-        items = cell if isinstance(cell, list | tuple | set) else [cell]
-        return [tag for item in items if item is not None and (tag := _clean(str(item)))]
+        return [*filter(None, map(_clean, tags_in(cell, min_confidence)))]
 
-    texts = [cell for cell in cells if isinstance(cell, str)]
-    split = iter(split_column(pa.array(texts), separator).to_pylist() if texts else ())
+    texts = pa.array(
+        [_INVISIBLE.sub("", cell) for cell in cells if isinstance(cell, str)], pa.string()
+    )
+    split = iter(split_column(texts, separator, min_confidence).to_pylist() if len(texts) else ())
     return [next(split) if isinstance(cell, str) else listed(cell) for cell in cells]
 
 
-def find_separator(texts: Column) -> str | None:
+def count_separators(texts: Column) -> Counter[str]:
+    """The number of cells for which each mark is the first of `;`, `|` and `,` that they have.
+
+    The counts of a column's pieces add up to those of the whole.
+    """
+    counts: Counter[str] = Counter()
+    for chunk in _chunks(texts):
+        if (printed := _is_printed(chunk)) is not None:
+            chunk = chunk.filter(~printed)
+        for mark in _marks_in(chunk):
+            faceless = chunk if mark == "," else pc.replace_substring_regex(chunk, _FACE, ",")
+            has_it = pc.match_substring_regex(faceless, f"[{_MARKS[mark]}]")
+            counts[mark] += has_it.true_count
+            chunk = chunk.filter(pc.invert(has_it))
+    return +counts
+
+
+def choose_separator(counts: Mapping[str, int], where: str) -> str | None:
     """One holds for a whole column, so with `;` in use "Paris, France" is one tag."""
-    for separator in ";|,":
-        # A look at the first rows nearly always settles it.
-        if any(pc.any(pc.match_substring(t, separator)).as_py() for t in (texts[:1000], texts)):
-            return separator
-    return None
+    used = [mark for mark in _MARKS if counts.get(mark)]
+    for other in used[1:]:
+        if counts[other] > counts[used[0]]:
+            raise UnclearTagsError(
+                f"In {where}, {counts[other]:,} images have {other!r} among their tags and "
+                f"{counts[used[0]]:,} have {used[0]!r}. Say which one separates tags, with "
+                f"--tag-separator {other!r} or --tag-separator {used[0]!r}."
+            )
+    return used[0] if used else None
 
 
-def split_column(column: Column, separator: str | None = None) -> pa.ChunkedArray:
-    """A column of text, numbers or lists, as lists of clean tags."""
+def find_separator(texts: Column, where: str = "the column of tags") -> str | None:
+    marks = {mark for chunk in _chunks(texts) for mark in _marks_in(chunk)}
+    # With only one kind of mark in the column, its first rows nearly always settle it.
+    counts = count_separators(texts[:1000]) if len(marks) == 1 else None
+    return choose_separator(counts or count_separators(texts), where) if marks else None
+
+
+def _chunks(column: Column) -> list[pa.Array]:
+    return column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+
+
+def _bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of all the cells, and where each cell starts among them."""
+    texts = texts.cast(pa.string())
+    _, offsets, data = texts.buffers()
+    if not len(texts) or data is None:
+        return np.zeros(0, np.uint8), np.zeros(len(texts), np.int32)
+    edges = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return np.frombuffer(data, np.uint8)[edges[0] : edges[-1]], edges[:-1] - edges[0]
+
+
+def _marks_in(texts: pa.Array) -> list[str]:
+    """One search through all the bytes takes a twentieth of the time of one in each cell."""
+    data = _bytes_of(texts)[0].tobytes()
+    widths = 1 if data.isascii() else None
+    return [m for m, forms in _MARKS.items() if any(f.encode() in data for f in forms[:widths])]
+
+
+def _is_printed(texts: pa.Array) -> np.ndarray | None:
+    """Which cells are lists or objects that a program printed. None if there are none."""
+    data, starts = _bytes_of(texts)
+    if not len(data):
+        return None
+    first, second, fourth = (data.take(starts + step, mode="clip") for step in (0, 1, 3))
+    # Matching a pattern is slow, and few cells start with a bracket, with c( or with set(.
+    may_be = _STARTS_PRINTED[first] | (second == ord("(")) | (fourth == ord("("))
+    rows = np.flatnonzero(may_be)
+    matches = pc.match_substring_regex(texts.take(rows), PRINTED).fill_null(False)
+    may_be[rows] = matches.to_numpy(zero_copy_only=False)
+    return may_be if matches.true_count else None
+
+
+def split_column(
+    column: Column, separator: str | None = None, min_confidence: float | None = None
+) -> pa.ChunkedArray:
+    """A column of text, numbers, lists or objects, as lists of clean tags.
+
+    Besides the values of --tag-separator, `separator` may be "lines", for text that has no mark.
+    """
     if isinstance(column, pa.Array):
         column = pa.chunked_array([column])
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if is_list(column.type):
+    if is_list(column.type) and not column.type.value_type.num_fields:
         return _each_chunk(_clean_lists, column.cast(TAG_LISTS))
+    if column.type.num_fields:
+        return pa.chunked_array([split_cells(column.to_pylist(), None, min_confidence)], TAG_LISTS)
     texts = column.cast(pa.string())
-    if separator is None and (printed := _printed_lists(texts)) is not None:
-        return _each_chunk(_clean_lists, pa.chunked_array([printed]))
-    separator = separator or find_separator(texts)
+    separator = separator or find_separator(texts) or "lines"
+    return _each_chunk(partial(_split_texts, separator, min_confidence), texts)
 
-    def split(chunk: pa.Array) -> pa.Array:
-        chunk = pc.if_else(pc.equal(chunk, ""), None, chunk)
-        if separator == "space":
-            return _clean_lists(pc.utf8_split_whitespace(chunk))
+
+def _split_texts(separator: str, min_confidence: float | None, texts: pa.Array) -> pa.Array:
+    if (is_printed := _is_printed(texts)) is None:
+        return _split_plain(separator, texts)
+
+    def read(text: str) -> list[str]:
+        try:
+            value = parse_printed(text)
+        except UnclearTagsError:
+            if separator != "none":
+                raise
+            value = text
+        return [*filter(None, map(_clean, tags_in(value, min_confidence)))]
+
+    printed = pc.dictionary_encode(texts.filter(is_printed))
+    lists = pa.array(map(read, printed.dictionary.to_pylist()), TAG_LISTS)
+    places = np.cumsum(~is_printed) - 1 + len(lists)
+    places[is_printed] = printed.indices
+    return pa.concat_arrays([lists, _split_plain(separator, texts.filter(~is_printed))]).take(
+        places
+    )
+
+
+def _split_plain(separator: str, texts: pa.Array) -> pa.Array:
+    if pc.min(pc.binary_length(texts)).as_py() == 0:
+        texts = pc.if_else(pc.equal(texts, ""), None, texts)  # So that it gives no piece to clean.
+    if separator == "space":
+        lists = pc.utf8_split_whitespace(texts)
+    else:
         # No cell holds a NUL, so splitting there leaves each one whole.
-        return _clean_lists(
-            pc.split_pattern(chunk, "\0" if separator in (None, "none") else separator)
-        )
+        lists = pc.split_pattern(texts, separator if separator in _MARKS else "\0")
+    wide_marks = dict.fromkeys(map(ord, _MARKS.get(separator, "")[1:]), "\n")
 
-    return _each_chunk(split, texts)
+    def tags_of(piece: str) -> Iterable[str]:
+        tags = map(_clean, piece.translate(wide_marks).splitlines())
+        return tags if separator == "none" else map(without_emphasis, tags)
+
+    return _clean_lists(lists, tags_of)
 
 
 def _each_chunk(
@@ -101,45 +208,28 @@ def list_starts(lists: pa.Array) -> np.ndarray:
     return np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
 
 
-def _printed_lists(texts: Column) -> pa.Array | None:
-    """pandas saves a list in a CSV as its text: ['sky', 'sea'], or ['sky' 'sea'] for an array."""
-    pattern = r"""^\s*(\[\s*(['"].*['"])?\s*\])?\s*$"""
-    if not all(
-        pc.all(pc.match_substring_regex(t, pattern), min_count=0).as_py()
-        for t in (texts[:100], texts)
-    ):
-        return None
-    try:
-        quoted = (
-            map(ast.literal_eval, re.findall(QUOTED, text or "")) for text in texts.to_pylist()
-        )
-        return pa.array(map(list, quoted), TAG_LISTS)
-    except (ValueError, SyntaxError):
-        return None
-
-
-def _clean_lists(lists: pa.Array) -> pa.Array:
+def _clean_lists(
+    lists: pa.Array,
+    tags_of: Callable[[str], Iterable[str]] = lambda text: map(_clean, text.splitlines()),
+) -> pa.Array:
     """Each different spelling is cleaned once, however often it stands. A line break splits."""
-    flat = pc.list_flatten(lists)
-    spellings = pc.unique(flat)
-    raw = spellings.to_pylist()
-    cleaned = [[*filter(None, map(_clean, (text or "").splitlines()))] for text in raw]
-    edges = list_starts(lists)
+    flat, edges = pc.list_flatten(lists), list_starts(lists)
+    spellings = pc.dictionary_encode(flat, null_encoding="encode")
+    raw = spellings.dictionary.to_pylist()
+    cleaned = [[*filter(None, tags_of(text or ""))] for text in raw]
     if all([text] == tags for text, tags in zip(raw, cleaned, strict=True)):
         return pa.ListArray.from_arrays(edges, flat)
-    each = pa.array(cleaned, TAG_LISTS).take(pc.index_in(flat, spellings))
+    each = pa.array(cleaned, TAG_LISTS).take(spellings.indices)
     return pa.ListArray.from_arrays(each.offsets.take(edges), each.values)
 
 
 def check_spaces(texts: Column, where: str) -> None:
     """Stop if cells that nothing else splits may be tags with spaces between them."""
-    if find_separator(texts) or _printed_lists(texts) is not None:
+    if find_separator(texts, where):
         return
-    cells = {
-        tag_key(_clean(line))
-        for t in pc.unique(texts).to_pylist()
-        for line in (t or "").splitlines()
-    }
+    distinct = pc.unique(texts).drop_null()
+    plain = distinct.filter(pc.invert(pc.match_substring_regex(distinct, PRINTED)))
+    cells = {tag_key(_clean(line)) for text in plain.to_pylist() for line in text.splitlines()}
     words = [set(cell.split()) for cell in sorted(cells - {""})]
     uses = add_counts(*words)
     several = [own for own in words if len(own) > 1]

@@ -7,7 +7,7 @@ import pytest
 import distlda
 from distlda import DistldaError
 from distlda.sources.reading import Reading
-from distlda.sources.tables.table import find_reader
+from distlda.sources.tables.table import find_table
 from tests.support.commands import assert_same_tags, read_result
 from tests.support.generated import planted, planted_bags
 
@@ -18,10 +18,14 @@ HEADER = "@relation r\n@attribute 'a b' numeric\n@attribute sea {0,1}\n@attribut
 LABELS = '<labels xmlns="http://mulan.sourceforge.net/labels"><label name="{}"/></labels>'
 
 
+def pieces(path, **options):
+    return find_table(str(path), Reading(**options), "needed", wants_images=False)
+
+
 def read(path, **options):
-    reading = Reading(**options)
-    (batch,) = find_reader(str(path), reading, False)(str(path), reading, "needed")
-    return batch
+    (piece,) = pieces(path, **options)
+    (batch,) = piece.batches()
+    return batch._replace(names=batch.names.to_pylist(), tags=batch.tags.to_pylist())
 
 
 def write_arff(path, rows, sparse):
@@ -198,4 +202,4 @@ def test_a_manifests_boxes_are_no_features(photos, weights, tmp_path):
     pq.write_table(
         pa.table({"image": ["photos/test-000.png"], "box": [[1.0, 2.0]]}), tmp_path / "m.parquet"
     )
-    assert find_reader(str(tmp_path / "m.parquet"), Reading(), wants_images=False) is None
+    assert pieces(tmp_path / "m.parquet") is None

@@ -2,23 +2,29 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 
-from distlda.errors import DistldaError
+from distlda.errors import BadRowError, DistldaError
 from distlda.sources.listing import batches
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tables.batch import (
     BATCH_ROWS,
     Batch,
+    TablePiece,
     bad_row,
     check_values,
+    log_reading,
     numbered_lines,
+    to_batch,
     to_counts,
+    whole_file,
 )
-from distlda.sources.tags import QUOTED, split_cells
+from distlda.sources.tag_syntax import QUOTED
+from distlda.sources.tags import split_cells
 from distlda.storage import files
 from distlda.storage.files import suffix_of
 from distlda.storage.specs import CountsSpec
@@ -71,13 +77,19 @@ def _shared_start(one: str, other: str) -> int:
     return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(one))
 
 
-def _label_names(url: str, attributes: set[str]) -> set[str]:
-    """From the XML whose name is most like the table's, among those that name its columns."""
+def _xml_beside(url: str) -> list[str]:
+    """The names of the XML files in the table's folder, those most like its own first."""
     folder, own = files.parent(url), files.base_name(url).lower()
     found = [name for name in files.entries(folder) if suffix_of(name) == ".xml" and name[0] != "."]
     found.sort(key=lambda name: (-_shared_start(name.lower(), own), len(name)))
+    return found[:20]
+
+
+def _label_names(url: str, attributes: set[str]) -> set[str]:
+    """From the first XML beside the table that names its columns."""
+    folder, found = files.parent(url), _xml_beside(url)
     problem = "there is none"
-    for name in found[:20]:
+    for name in found:
         try:
             root = ElementTree.fromstring(files.read(f"{folder}/{name}").lstrip())
         except ElementTree.ParseError as error:
@@ -162,7 +174,13 @@ def _truth(value: str) -> int | None:
     return {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}.get(value.lower())
 
 
-def read_arff(url: str, reading: Reading, use: TagUse) -> Iterator[Batch]:
+def find_arff(url: str, reading: Reading, use: TagUse) -> list[TablePiece]:
+    log_reading(url, "its attributes", "the attributes that the XML beside it names", use)
+    beside = [f"{files.parent(url)}/{name}" for name in _xml_beside(url)]
+    return [whole_file(url, beside, reading, partial(read_arff, url, reading))]
+
+
+def read_arff(url: str, reading: Reading) -> Iterator[Batch]:
     """A row is named by its first string attribute, or else by its number, from 1."""
     lines = _content(numbered_lines(url, reading))
     attributes = _read_header(lines, url)
@@ -176,8 +194,8 @@ def read_arff(url: str, reading: Reading, use: TagUse) -> Iterator[Batch]:
         for row, (number, line) in rows:
             try:
                 name, places, values = columns.parse(line)
-            except ValueError as error:
-                raise bad_row(url, row, number, error) from None
+            except (ValueError, BadRowError) as error:
+                raise bad_row(url, row, number, error.args[-1]) from None
             items.append(name or str(row))
             tags.append(names[places[columns.is_label[places] & (values > 0)]].tolist())
             is_feature = columns.first[places] >= 0
@@ -185,4 +203,4 @@ def read_arff(url: str, reading: Reading, use: TagUse) -> Iterator[Batch]:
             words.append(columns.first[places] + np.where(columns.one_hot[places], values, 0))
             counts.append(np.where(columns.one_hot[places], 1, values))
         block = to_counts(words, counts, len(columns.words))
-        yield Batch(items, split_cells(tags), [spec], [block])
+        yield to_batch(items, split_cells(tags), spec, block)

@@ -1,157 +1,131 @@
-"""Parquet with columns of embeddings, of frames, or of weighted words."""
+"""Feature tables in Parquet, cut into pieces of whole row groups."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from scipy.sparse import csr_array
 
-from distlda.errors import BadRowError, DistldaError
-from distlda.sources.delimited import find_column, find_tags_column
-from distlda.sources.manifest import open_parquet, read_labels, tags_of_rows
+from distlda.errors import DistldaError
+from distlda.sources.parquet_files import (
+    Footer,
+    iter_labels,
+    open_parquet,
+    sample_labels,
+    with_folder_columns,
+)
 from distlda.sources.reading import Reading, TagUse
-from distlda.sources.tables.batch import BATCH_ROWS, Batch, bad_row, check_values
-from distlda.sources.tags import is_list, list_starts
-from distlda.storage.blocks import Block, Frames
-from distlda.storage.specs import BlockSpec, CountsSpec, FramesSpec, VectorSpec
-from distlda.validation import unknown
+from distlda.sources.tables.batch import (
+    BATCH_ROWS,
+    PIECE_BYTES,
+    PIECE_ROWS,
+    Batch,
+    TablePiece,
+    log_reading,
+    make_version,
+)
+from distlda.sources.tables.columns import Feature, form_of_column, with_width
+from distlda.sources.tables.rows import RowRules, find_row_rules, named_column, to_batches
+from distlda.sources.tag_columns import columns_to_look_at, is_scalar
+from distlda.storage.retry import retried
 
-log = logging.getLogger(__name__)
-
-NAME_COLUMNS = ("id", "name", "item", "key")
 # Frames can be thousands to a row.
 FRAME_ROWS = 256
 
 
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_floating(kind) or pa.types.is_integer(kind)
+@dataclass(frozen=True)
+class _RowGroups:
+    url: str
+    groups: range
+    first_in_file: int
+    first_in_table: int
+    features: tuple[Feature, ...]
+    rules: RowRules
 
-
-def form_of_column(kind: pa.DataType, named: bool = False) -> str | None:
-    """Lists of text and structs are bags only when `named`, since most are something else."""
-    if pa.types.is_map(kind):
-        return "counts" if _is_number(kind.item_type) else None
-    if pa.types.is_struct(kind):
-        return "counts" if named and all(_is_number(field.type) for field in kind) else None
-    if not is_list(kind):
-        return None
-    inner = kind.value_type
-    if _is_number(inner):
-        return "dense"
-    if is_list(inner):
-        return "frames" if _is_number(inner.value_type) else None
-    if pa.types.is_struct(inner):
-        return "counts" if inner.num_fields == 2 and _is_number(inner[1].type) else None
-    return "counts" if named else None
-
-
-def feature_columns(schema: pa.Schema, reading: Reading, url: str) -> list[str]:
-    """Those that were named, or else all that hold features."""
-    tags_at = find_tags_column(schema.names, reading, url)
-    if not reading.features:
-        return [f.name for at, f in enumerate(schema) if at != tags_at and form_of_column(f.type)]
-    names = []
-    for name in reading.features:
-        if (at := find_column(schema.names, name, url)) is None:
-            raise unknown("column", name, schema.names, url)
-        if not form_of_column(schema[at].type, named=True):
-            raise DistldaError(
-                f"The column {name!r} of {url} holds {schema[at].type}, not features."
+    def __call__(self) -> Iterator[Batch]:
+        columns = [column for feature in self.features for column in feature.columns]
+        rows = FRAME_ROWS if any(f.form == "frames" for f in self.features) else BATCH_ROWS
+        with open_parquet(self.url) as file:
+            read = file.iter_batches(rows, self.groups, list(dict.fromkeys(columns)), False)
+            yield from to_batches(
+                self.url, self.features, self.rules, self._labelled(), read, self.first_in_file
             )
-        names.append(schema.names[at])
-    return names
+
+    def _labelled(self) -> Iterator[tuple[pa.Array, pa.Array]]:
+        """In long runs, since each different tag of a run is cleaned in Python."""
+        first = self.first_in_table
+        with open_parquet(self.url) as file:
+            run = 64 * BATCH_ROWS
+            for labels in iter_labels(file, self.url, self.rules.columns, self.groups, run):
+                tags = self.rules.tags.read(labels, self.url, is_part=True)
+                yield self.rules.names(labels, first), tags.combine_chunks()
+                first += len(labels)
 
 
-def read_parquet_table(url: str, reading: Reading, use: TagUse) -> Iterator[Batch]:
+def parquet_pieces(
+    url: str,
+    footers: Sequence[Footer],
+    versions: Sequence[str],
+    found: Sequence[Feature],
+    reading: Reading,
+    use: TagUse,
+) -> list[TablePiece]:
+    """`footers` and `versions` are those of the parts of the table at `url`."""
+    if not any(any(footer.rows) for footer in footers):
+        raise DistldaError(f"{url} has no rows. Nothing was changed.")
+    features = tuple(_measured(feature, footers) for feature in found)
+    rules = find_row_rules(_sample(footers, features, reading), url, reading, use)
+    columns = ", ".join(repr(feature.name) for feature in features)
+    log_reading(url, f"the columns {columns}, and {rules}", str(rules.tags), use)
+    pieces, before = [], 0
+    for footer, version in zip(footers, versions, strict=True):
+        for groups in _cut(footer):
+            first = sum(footer.rows[: groups.start])
+            # Rows that have names of their own stay as they are when an earlier part changes.
+            number = 0 if rules.name_column in footer.complete else before + first
+            read = _RowGroups(footer.url, groups, first, number, features, rules)
+            rows = sum(footer.rows[at] for at in groups)
+            pieces.append(TablePiece(footer.url, rows, make_version(version, read), read))
+        before += sum(footer.rows)
+    return pieces
+
+
+def _cut(footer: Footer) -> Iterator[range]:
+    start = rows = size = 0
+    for at, (more_rows, more_bytes) in enumerate(zip(footer.rows, footer.sizes, strict=True)):
+        if rows and (rows + more_rows > PIECE_ROWS or size + more_bytes > PIECE_BYTES):
+            yield range(start, at)
+            start, rows, size = at, 0, 0
+        rows, size = rows + more_rows, size + more_bytes
+    if rows:
+        yield range(start, len(footer.rows))
+
+
+def _sample(footers: Sequence[Footer], features: Sequence[Feature], reading: Reading) -> pa.Table:
+    url, taken = footers[0].url, {column for feature in features for column in feature.columns}
+    schema = with_folder_columns(footers[0].schema, url, reading)
+    schema = pa.schema(field for field in schema if field.name not in taken)
+    if name := named_column(schema.names, reading, url):
+        names = [name]
+    else:
+        names = [field.name for field in schema if is_scalar(field.type)]
+    wanted = {*names, *columns_to_look_at(schema, reading, url)}
+    return sample_labels(footers, [name for name in schema.names if name in wanted])
+
+
+def _measured(feature: Feature, footers: Sequence[Footer]) -> Feature:
+    """With the width that its first rows have, which all others must have too."""
+    if feature.plain or feature.form == "counts":
+        return feature
+    for footer in footers:
+        if form_of_column(footer.schema.field(feature.name).type) == feature.form:
+            measured = _measure(footer.url, feature)
+            if measured.width:
+                return measured
+    raise DistldaError(f"The column {feature.name!r} of {footers[0].url} holds no numbers.")
+
+
+@retried
+def _measure(url: str, feature: Feature) -> Feature:
     with open_parquet(url) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
-        columns = feature_columns(schema, reading, url)
-        log.info("Features come from the columns %s.", ", ".join(columns))
-        places = (find_column(schema.names, n, url) for n in (reading.image_column, *NAME_COLUMNS))
-        name_column = next((schema.names[at] for at in places if at is not None), None)
-        labels = read_labels(url, reading, name_column)
-        names = pa.chunked_array([pa.array(np.arange(1, rows + 1)).cast(pa.string())])
-        if name_column:
-            names = pc.coalesce(labels[name_column].cast(pa.string()), names)
-            labels = labels.drop_columns(name_column)
-        tags = tags_of_rows(labels, names, url, reading, use)
-
-        forms = [form_of_column(schema.field(name).type, named=True) for name in columns]
-        widths: dict[str, int] = {}
-        start = 0
-        for batch in file.iter_batches(
-            FRAME_ROWS if "frames" in forms else BATCH_ROWS, columns=columns
-        ):
-            read = []
-            for name, form in zip(columns, forms, strict=True):
-                try:
-                    read.append(_READERS[str(form)](name, batch[name], widths))
-                except BadRowError as error:
-                    row, problem = start + error.args[0], f"{error.args[1]} in the column {name!r}"
-                    called = f"called {names[row].as_py()!r}, " if name_column else ""
-                    raise bad_row(url, row + 1, None, called + problem) from None
-            own = (column.slice(start, len(batch)).to_pylist() for column in (names, tags))
-            yield Batch(*own, *map(list, zip(*read, strict=True)))
-            start += len(batch)
-
-
-def _numbers(values: pa.Array, starts: np.ndarray, counts: bool) -> np.ndarray:
-    numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    try:
-        check_values(numbers, counts)
-    except ValueError as error:
-        is_bad = ~(np.abs(numbers) <= np.finfo(np.float32).max)
-        first = (is_bad if is_bad.any() else numbers < 0).argmax()
-        raise BadRowError(int(np.searchsorted(starts, first, "right")) - 1, str(error)) from None
-    return numbers.astype(np.float32)
-
-
-def _matrix(name: str, lists: pa.Array, widths: dict[str, int]) -> np.ndarray:
-    starts = list_starts(lists)
-    lengths = np.diff(starts)
-    if len(lengths) == 0:
-        if name not in widths:
-            raise BadRowError(0, f"and the {FRAME_ROWS - 1} after it have no frames")
-        return np.zeros((0, widths[name]), np.float32)
-    width = widths.setdefault(name, int(np.bincount(lengths).argmax()) or 1)
-    if (lengths != width).any():
-        row = int((lengths != width).argmax())
-        raise BadRowError(row, f"has {lengths[row]} values where the others have {width}")
-    return _numbers(pc.list_flatten(lists), starts, counts=False).reshape(-1, width)
-
-
-def _dense(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[BlockSpec, Block]:
-    matrix = _matrix(name, column, widths)
-    return VectorSpec(name, matrix.shape[1]), matrix
-
-
-def _frames(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[BlockSpec, Block]:
-    starts = list_starts(column)
-    try:
-        values = _matrix(name, pc.list_flatten(column), widths)
-    except BadRowError as error:
-        row = int(np.searchsorted(starts, error.args[0], "right")) - 1 if starts[-1] else 0
-        raise BadRowError(row, error.args[1]) from None
-    return FramesSpec(name, len(values) // len(column) + 1, values.shape[1]), Frames(starts, values)
-
-
-def _counts(name: str, column: pa.Array, widths: dict[str, int]) -> tuple[BlockSpec, Block]:
-    pair = pa.struct([("key", pa.string()), ("value", pa.float64())])
-    if pa.types.is_struct(column.type):
-        cells = (cell or {} for cell in column.to_pylist())
-        pairs = [[item for item in cell.items() if item[1] is not None] for cell in cells]
-        column = pa.array(pairs, pa.list_(pair))
-    elif pa.types.is_map(column.type):
-        column = pa.ListArray.from_arrays(column.offsets, column.values)
-    starts, entries = list_starts(column), pc.list_flatten(column)
-    is_weighted = pa.types.is_struct(entries.type)
-    keys, values = entries.flatten() if is_weighted else (entries, pa.repeat(1.0, len(entries)))
-    words = pc.dictionary_encode(keys.cast(pa.string()).fill_null(""))
-    layout = (_numbers(values, starts, counts=True), np.array(words.indices), starts)
-    block = csr_array(layout, (len(column), max(1, len(words.dictionary))))
-    return CountsSpec(name, tuple(words.dictionary.to_pylist()), closed=False), block
-
-
-_READERS = {"dense": _dense, "frames": _frames, "counts": _counts}
+        batches = file.iter_batches(FRAME_ROWS, columns=[feature.name], use_threads=False)
+        return next((f for b in batches if (f := with_width(feature, b[0])).width), feature)

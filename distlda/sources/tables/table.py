@@ -1,41 +1,159 @@
-"""Telling whether a SOURCE is a feature table, and reading it."""
+"""Telling whether a SOURCE is a feature table, and cutting it into pieces for the workers."""
 
-from collections.abc import Callable, Iterator
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from distlda.sources.delimited import find_column
-from distlda.sources.manifest import open_parquet
+import pyarrow as pa
+
+from distlda.errors import DistldaError
+from distlda.sources.delimited import DELIMITED_SUFFIXES, find_column
+from distlda.sources.listing import IMAGE_SUFFIXES
+from distlda.sources.parquet_files import PARQUET_SUFFIXES, open_parquet, read_footers
 from distlda.sources.reading import Reading, TagUse
-from distlda.sources.tables.arff import read_arff
-from distlda.sources.tables.batch import Batch
-from distlda.sources.tables.ldac import read_ldac
-from distlda.sources.tables.parquet import feature_columns, read_parquet_table
+from distlda.sources.tables.arff import find_arff
+from distlda.sources.tables.batch import TablePiece
+from distlda.sources.tables.columns import (
+    MIN_NUMBERED,
+    Feature,
+    find_features,
+    in_counting_order,
+)
+from distlda.sources.tables.ldac import find_ldac
+from distlda.sources.tables.numbers import delimited_pieces, find_array, peek_delimited
+from distlda.sources.tables.parquet import parquet_pieces
+from distlda.sources.tag_columns import is_scalar
+from distlda.sources.walk import File, find_file, walk
 from distlda.storage import files
 from distlda.storage.files import suffix_of
+from distlda.storage.retry import retried
 
-Reader = Callable[[str, Reading, TagUse], Iterator[Batch]]
-_READERS = {".arff": read_arff, ".dat": read_ldac, ".ldac": read_ldac, ".lda-c": read_ldac}
-_PLAINLY_FEATURES = ("embedding", "embeddings", "feature", "features", "vector")
+_FINDERS = {".arff": find_arff, ".npy": find_array} | dict.fromkeys(
+    (".dat", ".ldac", ".lda-c"), find_ldac
+)
+# One column of such a name, or numbered ones such as emb_0, emb_1 and emb_2.
+_PLAINLY_FEATURES = re.compile(r"embeddings?|features?|vector|(emb|feat|vec|dim).*\*")
+# A folder with more files than this that are not Parquet is no table.
+_MAX_OTHER_FILES = 100
 
 
-def find_reader(url: str, reading: Reading, wants_images: bool) -> Reader | None:
-    """A Parquet file with both paths and features is a manifest if the step `wants_images`."""
-    if suffix_of(url) not in (*_READERS, ".parquet") or not files.is_file(url):
+def find_table(
+    url: str, reading: Reading, use: TagUse, wants_images: bool
+) -> list[TablePiece] | None:
+    """The pieces of a feature table in order, or None for any other SOURCE.
+
+    A table with both paths and features is a manifest if the command `wants_images`. Of Parquet,
+    this reads the footers, and a bounded sample from which the rules for all pieces are settled.
+    """
+    suffix, is_file = suffix_of(url), files.is_file(url)
+    if is_file and suffix in _FINDERS:
+        return _FINDERS[suffix](url, reading, use)
+    if is_file and suffix in DELIMITED_SUFFIXES:
+        if (peek := peek_delimited(url, reading)) is None:
+            return None
+        features = _features(peek.rows.schema, url, reading, wants_images, lambda c: peek.rows[c])
+        return delimited_pieces(url, peek.header, features, reading, use) if features else None
+    if is_file:
+        parts = [find_file(url)] if suffix in PARQUET_SUFFIXES else []
+    else:
+        parts = _parts(url) if files.is_folder(url) else []
+    if not parts:
         return None
-    if suffix_of(url) in _READERS:
-        return _READERS[suffix_of(url)]
+    first = parts[0].url
+    schema = read_footers([first])[0].schema
+    features = _features(schema, first, reading, wants_images, lambda c: _first_cells(first, c))
+    if not features:
+        return None
+    if not is_file and files.is_folder(f"{url}/_delta_log"):
+        raise DistldaError(
+            f"{url} is a Delta table, whose folder also holds rows that were deleted. "
+            "Write its present rows to a folder of plain Parquet."
+        )
+    footers = read_footers([part.url for part in parts])
+    return parquet_pieces(url, footers, [part.version for part in parts], features, reading, use)
+
+
+def find_reader(url: str, reading: Reading, wants_images: bool) -> Callable[..., Any] | None:
+    if find_table(url, reading, "unused", wants_images) is None:
+        return None
+    return lambda url, reading, use: (
+        batch
+        for piece in find_table(url, reading, use, wants_images) or ()
+        for batch in piece.batches()
+    )
+
+
+def _features(
+    schema: pa.Schema,
+    url: str,
+    reading: Reading,
+    wants_images: bool,
+    first_cells: Callable[[str], pa.Array],
+) -> Sequence[Feature]:
+    """There are none if the table is a manifest or img2dataset's."""
+    if {"key", "status"} <= set(schema.names):
+        return []
+    features = find_features(schema, reading, url)
+    image_at = find_column(schema.names, reading.image_column, url)
+    if not features and image_at is None and not wants_images:
+        _refuse_unnamed_numbers(schema, url)
+    if reading.features or image_at is None:
+        return features
+    if wants_images or not features or not is_scalar(schema[image_at].type):
+        return []
+    if any(_PLAINLY_FEATURES.fullmatch(feature.name.lower()) for feature in features):
+        return features
+    # A manifest's other columns, such as a box, are no features.
+    cells = [str(cell) for cell in first_cells(schema.names[image_at])[:8].to_pylist()]
+    is_there = (files.stat(files.resolve(files.parent(url), cell)) for cell in cells)
+    return [] if any(is_there) else features
+
+
+def _refuse_unnamed_numbers(schema: pa.Schema, url: str) -> None:
+    numbers = [field.name for field in schema if pa.types.is_floating(field.type)]
+    if len(numbers) >= MIN_NUMBERED:
+        raise DistldaError(
+            f"{url} has no column named 'image'. If it lists images, name their column with "
+            "--image-column. If its numbers are features, name those, as in --features "
+            f"'{','.join(numbers[:3])}'."
+        )
+
+
+@retried
+def _first_cells(url: str, column: str) -> pa.Array:
     with open_parquet(url) as file:
-        schema = file.schema_arrow
-        columns = feature_columns(schema, reading, url)
-        image_at = find_column(schema.names, reading.image_column, url)
-        if not columns or {"key", "status"} <= set(schema.names):
-            return None
-        if reading.features or image_at is None:
-            return read_parquet_table
-        if wants_images:
-            return None
-        # A manifest's other columns, such as a box, are no features.
-        first: Any = next(file.iter_batches(8, columns=[schema.names[image_at]]), [[]])[0]
-        paths = (files.resolve(files.parent(url), str(path)) for path in first)
-        is_plain = any(name.lower() in _PLAINLY_FEATURES for name in columns)
-        return read_parquet_table if is_plain or not any(map(files.stat, paths)) else None
+        return next(file.iter_batches(8, columns=[column]), [pa.array([])])[0]
+
+
+def _parts(folder: str) -> list[File]:
+    """The Parquet files of a folder, or none if it also holds images or many other files."""
+    found, others = [], 0
+    for file in _walk_lazily(folder):
+        # Spark's _SUCCESS and _temporary/, Dask's _metadata, and checksums.
+        if any(level.startswith((".", "_")) for level in file.url[len(folder) :].split("/")):
+            continue
+        if suffix_of(file.url) in PARQUET_SUFFIXES:
+            found.append(file if file.version else find_file(file.url))
+        elif suffix_of(file.url) in IMAGE_SUFFIXES or (others := others + 1) > _MAX_OTHER_FILES:
+            return []
+    return sorted(found, key=lambda file: in_counting_order(file.url))
+
+
+def _walk_lazily(folder: str) -> Iterator[File]:
+    """`walk` looks up every file of a local folder before it gives the first, and may be slow."""
+    if not files.is_local(folder):
+        yield from walk(folder)
+        return
+    inside = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                yield File(f"{folder}/{entry.name}", "", 0)
+            elif not entry.name.startswith((".", "_")):
+                inside.append(f"{folder}/{entry.name}")
+    for url in inside:
+        if os.access(url, os.R_OK | os.X_OK):
+            yield from _walk_lazily(url)
+        elif "=" in files.base_name(url):
+            raise DistldaError(f"{url} may hold parts of a table, and cannot be read.")
