@@ -28,5 +28,5 @@ def identities_of_rows(matrix: Any, seed: int) -> np.ndarray:
     return identities((entries[a:b].tobytes() for a, b in pairwise(matrix.indptr)), seed)
 
 
-def in_sample(identity: np.ndarray, share: float) -> np.ndarray:
+def in_sample(identity: np.ndarray, share: float | np.ndarray) -> np.ndarray:
     return identity / 2.0**64 <= share

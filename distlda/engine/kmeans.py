@@ -84,6 +84,22 @@ def refine(points: Any, centres: np.ndarray, rounds: int, spherical: bool = Fals
     return centres
 
 
+def cluster(points: Any, count: int, rounds: int, spherical: bool = False) -> np.ndarray:
+    """The centres, started from the first points, so give those in random order.
+
+    With few centres one poor start spoils much, and another is cheap, so the best of several wins.
+    """
+
+    def tightness(centres: np.ndarray) -> float:
+        totals, sizes = _sums(points, centres, spherical)
+        squares = np.square(totals).sum(axis=1)
+        return np.sum(np.sqrt(squares) if spherical else squares / np.maximum(sizes, 1))
+
+    firsts = np.arange(np.clip(64 // count, 1, 8) * count).reshape(-1, count) % points.shape[0]
+    found = [refine(points, as_dense(points[first]), rounds, spherical) for first in firsts]
+    return max(found, key=tightness) if len(found) > 1 else found[0]
+
+
 def refine_blocks(
     engine: Engine, blocks: Sequence[Delayed], centres: Delayed, rounds: int
 ) -> Delayed:

@@ -17,7 +17,29 @@ from distlda.storage.blocks import Block, Frames
 
 
 class Codebook(TransformerMixin, BaseEstimator):
-    """From each item's frames (frames, width), or from its one vector, to sparse counts."""
+    """Turn each item's frames, or its one vector, into sparse counts of codewords.
+
+    Parameters
+    ----------
+    codewords : int, optional
+        The number of codewords. If None, it follows from the amount of data.
+    nearest_codewords : int, optional
+        How many codewords share a frame's count. If None, it follows from `codewords`.
+    seed : int, default=0
+        Decides which items and frames k-means sees.
+
+    Attributes
+    ----------
+    centres_ : ndarray of shape (codewords, width)
+        The codewords.
+
+    Examples
+    --------
+    >>> import numpy as np, distlda
+    >>> frames = list(np.random.default_rng(0).normal(size=(20, 50, 13)))
+    >>> distlda.Codebook(codewords=16).fit_transform(frames).shape
+    (20, 16)
+    """
 
     def __init__(
         self, codewords: int | None = None, nearest_codewords: int | None = None, seed: int = 0
@@ -27,6 +49,17 @@ class Codebook(TransformerMixin, BaseEstimator):
         self.seed = seed
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the codewords by k-means.
+
+        Parameters
+        ----------
+        X : list of arrays of shape (frames, width), or array of shape (items, width)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         given = {"codewords": self.codewords, "nearest_codewords": self.nearest_codewords}
         settings, items = ConversionSettings.parse(given, "Codebook"), _items(X)
         identity = identities((item.tobytes() for item in items), self.seed)
@@ -38,6 +71,16 @@ class Codebook(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> csr_array:
+        """Count each item's codewords.
+
+        Parameters
+        ----------
+        X : list of arrays of shape (frames, width), or array of shape (items, width)
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (items, codewords)
+        """
         check_is_fitted(self)
         block = _block(_items(X, self.centres_.shape[1]))
         return codebook.count_codewords(block, self.arrays_, self.nearest_codewords)

@@ -1,6 +1,7 @@
 """Methods as scikit-learn estimators, on NumPy, SciPy, Dask or xarray input."""
 
 import inspect
+import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -17,6 +18,7 @@ from distlda.engine.engine import Engine
 from distlda.engine.tasks import constant, task
 from distlda.errors import UsageError
 from distlda.estimators import inputs
+from distlda.estimators.docstrings import describe
 from distlda.evaluation.metrics import best_tags, measure
 from distlda.methods.corr_lda.lda import LdaSteps
 from distlda.methods.data import Rows
@@ -62,6 +64,7 @@ class _Estimator(BaseEstimator):
         # scikit-learn reads an estimator's parameters from this signature.
         initialise.__signature__ = signature  # type: ignore[attr-defined]
         cls._method, cls.__init__ = method, initialise  # type: ignore[method-assign]
+        cls.__doc__ = describe(cls, found, signature)
 
     def _features(self, X: Any) -> Any:
         counts = find_method(self._method).INPUT == "counts"
@@ -128,29 +131,85 @@ class _Estimator(BaseEstimator):
 
 
 class TagEstimator(_Estimator):
-    """`X` is (images, features), or the Dataset from `open_store`, which brings its own tags.
-
-    `y` is a 0/1 matrix (images, tags), or each image's tags as a list or as text like "sky;sea".
-    """
+    """What every estimator that learns tags offers."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the tags.
+
+        Parameters
+        ----------
+        X : array of shape (images, features), or xarray.Dataset
+            A NumPy, SciPy, Dask or xarray array, or the Dataset from `distlda.open_store`.
+        y : array of shape (images, tags), or sequence, optional
+            A matrix of 0 and 1, or each image's tags as a list or as text such as "sky;sea".
+            A Dataset brings its own tags.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        DistldaError
+            If fewer than two rows have tags, or all that do have the same tags.
+        """
         features = self._features(X)
         tags, self.classes_ = inputs.tags_of(X, y)
         if tags.shape[0] != features.shape[0]:
             raise UsageError(f"X has {features.shape[0]} rows and y has {tags.shape[0]}.")
-        return self._train(features, tags, self._used(tags))
+        self._train(features, tags, self._used(tags))
+        one_sided = np.intersect1d(self.report_["unlearnt"], tags.indices).astype(int)
+        if len(one_sided):
+            warnings.warn(
+                f"The tags {self.classes_[one_sided].tolist()} are on all the tagged rows, or "
+                "nearly all, so they cannot be learnt. They get the probability 0.",
+                stacklevel=2,
+            )
+        return self
 
     def predict_proba(self, X: Any) -> Any:
-        """Each tag's probability (images, tags), as the same kind of array as `X`."""
+        """Give each tag's probability.
+
+        Parameters
+        ----------
+        X : array of shape (images, features), or xarray.Dataset
+
+        Returns
+        -------
+        array of shape (images, tags)
+            Of the same kind as `X`, so lazy for Dask. The columns follow `classes_`.
+        """
         check_is_fitted(self)
         return self._apply(X, self.classes_, "tag")
 
     def predict(self, X: Any) -> Any:
-        """A 0/1 matrix (images, tags), at the threshold fitted on held-out images."""
+        """Give the tags that pass the threshold fitted on held-out images.
+
+        Parameters
+        ----------
+        X : array of shape (images, features), or xarray.Dataset
+
+        Returns
+        -------
+        array of shape (images, tags)
+            1 where an image has a tag, and 0 elsewhere.
+        """
         return (self.predict_proba(X) >= self.calibration_.threshold).astype(np.int8)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Mean average precision."""
+        """Measure the ranking of the images for each tag.
+
+        Parameters
+        ----------
+        X : array of shape (images, features), or xarray.Dataset
+        y : array of shape (images, tags), or sequence, optional
+            The true tags, as for `fit`.
+
+        Returns
+        -------
+        float
+            The mean average precision, over the tags that occur.
+        """
         truth, _ = inputs.tags_of(X, y, self.classes_)
         scores, used = np.asarray(self.predict_proba(X)), self._used(truth)
         return measure(scores[used], truth[used], self.calibration_.threshold)["map"]
@@ -163,12 +222,33 @@ class LDA(TransformerMixin, _Estimator):
     """Latent Dirichlet allocation. `X` holds counts (documents, words), and may be sparse."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the topics.
+
+        Parameters
+        ----------
+        X : array of shape (documents, words)
+            Counts, which may be sparse or fractional.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         features = self._features(X)
         rows = features.shape[0]
         return self._train(features, csr_array((rows, 0), dtype=bool), np.ones(rows, bool))
 
     def transform(self, X: Any) -> Any:
-        """Each document's shares of the topics."""
+        """Give each document's shares of the topics.
+
+        Parameters
+        ----------
+        X : array of shape (documents, words)
+
+        Returns
+        -------
+        array of shape (documents, topics)
+        """
         check_is_fitted(self)
         return self._apply(X, np.arange(self.settings_["topics"]), "topic")
 
@@ -183,12 +263,36 @@ class LDA(TransformerMixin, _Estimator):
         return self.arrays_["shared"]["alpha"]
 
     def top_words(self, count: int = 10, words: Sequence[str] | None = None) -> list[list[Any]]:
-        """Each topic's likeliest words, as columns or, given the `words`, by name."""
+        """List each topic's likeliest words.
+
+        Parameters
+        ----------
+        count : int, default=10
+            How many for each topic.
+        words : sequence of str, optional
+            The name of each column of `X`.
+
+        Returns
+        -------
+        list of lists
+            Names if `words` is given, and otherwise column numbers.
+        """
         best = best_tags(self.components_, count)
         return (best if words is None else np.asarray(words, object)[best]).tolist()
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The variational bound on the log-likelihood of `X`, for each word."""
+        """Measure how well the topics explain documents.
+
+        Parameters
+        ----------
+        X : array of shape (documents, words)
+        y : ignored
+
+        Returns
+        -------
+        float
+            The variational bound on the log-likelihood, for each word.
+        """
         counts = self._fitted_features(X)
         if isinstance(counts, da.Array):
             counts = inputs.checked(counts.compute(), counts=True)
@@ -196,7 +300,16 @@ class LDA(TransformerMixin, _Estimator):
         return steps.bound(model, counts) / max(float(counts.sum(dtype=np.float64)), 1e-30)
 
     def perplexity(self, X: Any) -> float:
-        """From that bound, so it errs high."""
+        """Give the perplexity. It comes from the variational bound, so it errs high.
+
+        Parameters
+        ----------
+        X : array of shape (documents, words)
+
+        Returns
+        -------
+        float
+        """
         return float(np.exp(-self.score(X)))
 
     def _assembled(self) -> tuple[LdaSteps, Any]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from distlda.methods.data import Examples, Rows, Size
+from distlda.methods.data import Examples, Rows, Size, cover_tags
 from distlda.methods.interface import DirectMethod, Model, Scorer, Trial
 from distlda.methods.settings import MethodSettings
 from distlda.methods.sphere import fit_sphere, on_sphere
@@ -73,7 +73,7 @@ def _against_landmarks(model: Arrays, features: np.ndarray, settings: Settings) 
 def _place_landmarks(rows: Rows, settings: Settings) -> Arrays:
     sphere = fit_sphere(rows.features)
     return sphere | {
-        "landmarks": on_sphere(rows.features[: settings.landmarks], sphere),
+        "landmarks": on_sphere(rows.features[cover_tags(rows.tags, settings.landmarks)], sphere),
         "tag_share": (rows.tags.sum(axis=0) / len(rows.identity)).astype(np.float32),
     }
 
@@ -119,7 +119,8 @@ class Ridge(DirectMethod):
         return model | {"weights": _solve(among, settings.value("ridge"), targets)}
 
     def start(self, examples: Examples, size: Size, settings: Any) -> Arrays:
-        return _place_landmarks(examples.rows, settings)
+        tag_share = (size.tag_images / size.images).astype(np.float32)
+        return _place_landmarks(examples.rows, settings) | {"tag_share": tag_share}
 
     def statistics(self, start: Arrays, rows: Rows, settings: Any) -> list[np.ndarray]:
         """With k an image's kernel against the landmarks, the sums of k k^T and k y^T."""

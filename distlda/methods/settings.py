@@ -18,7 +18,9 @@ class MethodSettings(Validated):
     # What `tune` tries when it is given nothing to try.
     TUNED: ClassVar[dict[str, tuple[Any, ...]]] = {}
 
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(
+        0, ge=0, lt=2**32, description="Decides the sample, the folds and any random start."
+    )
 
     def value(self, name: str) -> Any:
         """A searched setting: as it was set or chosen, or else where the search starts."""

@@ -30,11 +30,26 @@ DIMENSIONS = {
 class TopicSettings(MethodSettings):
     TUNED: ClassVar = {"topics": (64, 256, 1024)}
 
-    topics: int | None = Field(None, ge=1, le=MAX_TOPICS)
-    iterations: int | None = Field(None, ge=0)
-    keep: Literal["best", "last"] = "best"
-    tag_smoothing: float | None = Field(None, ge=0)
-    rarity: float | None = Field(None, ge=0)
+    topics: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_TOPICS,
+        description="The number of topics, K. If None, it is chosen on held-out rows.",
+    )
+    iterations: int | None = Field(
+        None,
+        ge=0,
+        description="Run exactly this many iterations. If None, EM ends when it stops gaining.",
+    )
+    keep: Literal["best", "last"] = Field(
+        "best", description="Keep the iteration that is best on held-out rows, or the last."
+    )
+    tag_smoothing: float | None = Field(
+        None, ge=0, description="The prior count added to a topic's tags."
+    )
+    rarity: float | None = Field(
+        None, ge=0, description="A score is divided by the frequency of its tag to this power."
+    )
 
 
 @dataclass(frozen=True)

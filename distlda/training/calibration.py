@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from distlda.evaluation.metrics import best_threshold, measure
+from distlda.methods import guards
 from distlda.methods.curve import Calibration
 from distlda.methods.interface import Method
 from distlda.storage.arrays import Arrays, Dimensions
@@ -23,7 +24,7 @@ _DECISION_DIMENSIONS = {"given": ("tag", "level"), "right": ("tag", "level")}
 
 def dimensions_of(method: Method) -> Dimensions:
     """Those of every array that training saves, in checkpoints and in the model."""
-    return {**method.DIMENSIONS, **HELD_OUT_DIMENSIONS, **_DECISION_DIMENSIONS}
+    return {**method.DIMENSIONS, **guards.DIMENSIONS, **HELD_OUT_DIMENSIONS, **_DECISION_DIMENSIONS}
 
 
 def calibrate_held_out(

@@ -81,7 +81,7 @@ def _take_rest(rows: Rows, allowed: np.ndarray) -> Rows:
 
 
 def _start(sample: Sample, method: DirectMethod, size: Size, settings: Any) -> Arrays:
-    return method.start(sample.examples.take(sample.fold != 0), size, settings)
+    return method.start(sample.for_start, size, settings)
 
 
 def _solve(

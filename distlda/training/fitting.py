@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from dask.delayed import Delayed
 
 from distlda.engine.checkpoints import Checkpoints, Groups
@@ -11,16 +12,19 @@ from distlda.engine.progress import silenced
 from distlda.engine.tasks import pick, task
 from distlda.evaluation import metrics
 from distlda.methods.curve import Calibration
+from distlda.methods.guards import GUARDS, lack_counter_examples
 from distlda.methods.interface import Blend, DirectMethod, EmMethod, Method
 from distlda.methods.registry import find_method
 from distlda.methods.settings import MethodSettings
 from distlda.methods.tagger import Tagger
+from distlda.storage.arrays import Arrays
 from distlda.training.blending import blend_members
 from distlda.training.calibration import DECISIONS, calibrate_held_out, dimensions_of
 from distlda.training.data import TrainingSet, in_partitions
 from distlda.training.direct import fit_directly
 from distlda.training.em import fit_by_em
 from distlda.training.fitted import Fitted
+from distlda.training.guarding import keep_learnable_tags, within_fence
 from distlda.training.sample import Sample, draw_sample
 
 
@@ -37,18 +41,27 @@ def train_method(
 ) -> Trained:
     """`saved` must have the dimensions `dimensions_of(method)`, as must the groups when saved."""
     data.check_trainable(method)
+    data, is_learnt = keep_learnable_tags(data, method)
     (sample,) = engine.persist(draw_sample(data, method))
-    fitted = _fit(engine, method, data, sample, settings, saved)
+    (guards,) = engine.persist(task(_guards, sample, is_learnt=is_learnt))
+    fitted = _fit(engine, method, within_fence(data, guards), sample, settings, saved)
+
+    groups, calibration = fitted.groups, Calibration(threshold=method.THRESHOLD)
     report: dict[str, Any] = {"objective": []} | fitted.report
-    chosen = fitted.settings.model_dump()
-    if fitted.held_out is None:
-        return Trained(fitted.groups, chosen, Calibration(threshold=method.THRESHOLD), report)
-    (finished,) = engine.persist(
-        task(calibrate_held_out, sample, fitted.held_out, has_examples=data.tag_images > 0)
-    )
-    calibration, measured = engine.compute(pick(finished, 0), pick(finished, 1))
-    groups = fitted.groups | {DECISIONS: pick(finished, 2)}
-    return Trained(groups, chosen, calibration, report | {"held_out": measured})
+    if method.USES_TAGS:
+        groups = groups | {GUARDS: guards}
+        report["unlearnt"] = np.flatnonzero(~is_learnt).tolist()
+    if fitted.held_out is not None:
+        (finished,) = engine.persist(
+            task(calibrate_held_out, sample, fitted.held_out, has_examples=data.tag_images > 0)
+        )
+        calibration, report["held_out"] = engine.compute(pick(finished, 0), pick(finished, 1))
+        groups = groups | {DECISIONS: pick(finished, 2)}
+    return Trained(groups, fitted.settings.model_dump(), calibration, report)
+
+
+def _guards(sample: Sample, is_learnt: np.ndarray) -> Arrays:
+    return sample.fence | {"is_learnt": is_learnt}
 
 
 def _fit(
@@ -77,14 +90,16 @@ def cross_validate(
     """The whole training inside one task, judged on one fold. None if the fold cannot be."""
     fit, judge = sample.split(fold)
     rows, held, examples = sample.rows.take(fit), sample.rows.take(judge), sample.examples
-    if len(rows.identity) < 2 or rows.tags.nnz == 0 or held.tags.nnz == 0:
+    images, tag_images = len(rows.identity), rows.tags.sum(axis=0)
+    judged = (tag_images > 0) & ~lack_counter_examples(tag_images, images)
+    if not judged.any() or held.tags.nnz == 0:
         return None
     found, untagged = find_method(method), examples.untagged
     data = TrainingSet(
         partitions=in_partitions(rows),
-        images=len(rows.identity),
+        images=images,
         width=rows.features.shape[1],
-        tag_images=rows.tags.sum(axis=0),
+        tag_images=tag_images,
         row_bytes=row_bytes,
         names=examples.names,
         untagged_images=len(untagged.identity),
@@ -95,4 +110,7 @@ def cross_validate(
         trained = train_method(engine, found, data, settings, saved)
         model = dict(zip(trained.groups, engine.compute(*trained.groups.values()), strict=True))
     tagger = Tagger(method, trained.settings, trained.calibration, held.tags.shape[1], model)
-    return metrics.measure(tagger(held.features), held.tags, trained.calibration.threshold)
+    # A tag that every image has is ranked perfectly by any scores, so it says nothing.
+    telling = ~lack_counter_examples(sample.rows.tags.sum(axis=0), len(sample.fold))
+    scores, truth = tagger(held.features)[:, telling], held.tags[:, telling]
+    return metrics.measure(scores, truth, trained.calibration.threshold) if truth.nnz else None

@@ -1,6 +1,7 @@
 """The bounded sample on which settings are chosen, and its folds."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ from scipy.sparse import coo_array, csr_array
 
 from distlda.engine.identity import in_sample
 from distlda.engine.tasks import constant, task, tree_reduce
-from distlda.methods.data import Examples, Rows, join_rows
+from distlda.methods.data import COVERING_EXAMPLES, Examples, Rows, example_ranks, join_rows
+from distlda.methods.guards import NO_FENCE, fit_fence, pull_in
 from distlda.methods.interface import Method
+from distlda.storage.arrays import Arrays
 from distlda.storage.blocks import Block
 from distlda.training.data import TrainingSet
 
@@ -27,8 +30,12 @@ _SKETCH_WIDTH = 256
 
 class Sample(NamedTuple):
     examples: Examples
-    fold: np.ndarray  # of each row; near-duplicates share one
+    # Rows drawn evenly from all images, and not added to cover a rare tag. Only these are judged,
+    # since the added ones would make rare tags look common.
+    drawn: np.ndarray
+    fold: np.ndarray  # near-duplicates share one; NO_FOLD for rows that are always fitted
     duplicate_distance: float  # squared
+    fence: Arrays  # which the rows are already within
 
     @property
     def rows(self) -> Rows:
@@ -39,15 +46,22 @@ class Sample(NamedTuple):
         """The rows that judge a model of all the other images."""
         return np.flatnonzero(self.split(0)[1])
 
+    @property
+    def for_start(self) -> Examples:
+        """All but the first fold, except that a thin tag keeps every example."""
+        tags, outside = self.rows.tags, self.fold != 0
+        is_thin = tags[outside].sum(axis=0) < COVERING_EXAMPLES
+        return self.examples.take(outside | (tags[:, is_thin].sum(axis=1) > 0))
+
     def split(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the rows to fit and to judge."""
-        return self.fold != fold, self.fold == fold
+        return self.fold != fold, (self.fold == fold) & self.drawn
 
     def splits(self, leave_one_out: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
         """As many as it takes to judge enough rows."""
         if leave_one_out:
-            return [(np.ones(len(self.fold), bool), self.fold != NO_FOLD)]
-        count = 1 + np.searchsorted(np.cumsum(np.bincount(self.fold)), JUDGED_ROWS)
+            return [(np.ones(len(self.fold), bool), self.drawn)]
+        count = 1 + np.searchsorted(np.cumsum(np.bincount(self.fold[self.drawn])), JUDGED_ROWS)
         return [self.split(fold) for fold in range(min(count, self.fold.max() + 1))]
 
 
@@ -61,18 +75,27 @@ class HeldOut(NamedTuple):
 
 def draw_sample(data: TrainingSet, method: Method) -> Delayed:
     """The task that gives the `Sample`. It depends on the images, not on their partitions."""
-    nothing = constant(_no_rows(data))
+    size = data.size
+    share = size.sample_images / max(1, size.images)
+    # With very many rare tags each gets fewer rows, so that the added ones stay near the sample's.
+    rare = np.count_nonzero((size.tag_images > 0) & (size.tag_images * share < COVERING_EXAMPLES))
+    per_tag = min(COVERING_EXAMPLES, max(1, size.sample_images // max(1, rare)))
+    # A tag's first examples by identity lie within these shares, but for one time in a million.
+    tag_shares = (2 * per_tag + 14) / np.maximum(1, size.tag_images)
 
     def draw(partitions: list[Delayed], share: float) -> Delayed:
-        chosen = [task(_choose, rows, share=share) for rows in partitions]
-        return tree_reduce(join_rows, chosen) if chosen else nothing
+        if not partitions:
+            return constant(_no_rows(data))
+        chosen = [task(_choose, rows, share=share, tag_shares=tag_shares) for rows in partitions]
+        thin = partial(_keep_first_examples, share=share, per_tag=per_tag)
+        return task(thin, tree_reduce(thin, chosen))
 
-    rows = draw(data.partitions(PARTITION_ROWS), data.size.sample_images / max(1, data.images))
+    rows = draw(data.partitions(PARTITION_ROWS), share)
     if not data.has_names_for(method):
-        return task(make_sample, rows, folded=method.USES_TAGS)
-    share = UNTAGGED_ROWS / max(1, data.untagged_images)
-    untagged = draw(data.untagged_partitions(PARTITION_ROWS), share)
-    return task(make_sample, rows, untagged, names=data.names)
+        return task(make_sample, rows, share=share, uses_tags=method.USES_TAGS)
+    untagged_share = UNTAGGED_ROWS / max(1, data.untagged_images)
+    untagged = draw(data.untagged_partitions(PARTITION_ROWS), untagged_share)
+    return task(make_sample, rows, untagged, names=data.names, share=share)
 
 
 def _no_rows(data: TrainingSet) -> Rows:
@@ -80,26 +103,43 @@ def _no_rows(data: TrainingSet) -> Rows:
     return Rows(np.zeros((0, data.width), np.float32), tags, np.zeros(0, np.uint64))
 
 
-def _choose(rows: Rows, share: float) -> Rows:
-    return rows.take(in_sample(rows.identity, share))
+def _choose(rows: Rows, share: float, tag_shares: np.ndarray) -> Rows:
+    shares = np.full(len(rows.identity), share)
+    images, tags = rows.tags.nonzero()
+    np.maximum.at(shares, images, tag_shares[tags])
+    return rows.take(in_sample(rows.identity, shares))
 
 
-def _by_identity(rows: Rows) -> Rows:
-    return rows.take(np.argsort(rows.identity, kind="stable"))
+def _keep_first_examples(*pieces: Rows, share: float, per_tag: int) -> Rows:
+    """The rows that are drawn, and each tag's first examples, in order of identity."""
+    rows = join_rows(*pieces)
+    order = np.argsort(rows.identity, kind="stable")
+    is_first = example_ranks(rows.tags[order]) < per_tag
+    return rows.take(order[is_first | in_sample(rows.identity[order], share)])
 
 
 def make_sample(
-    rows: Rows, untagged: Rows | None = None, names: np.ndarray | None = None, folded: bool = True
+    rows: Rows,
+    untagged: Rows | None = None,
+    names: np.ndarray | None = None,
+    share: float = 1.0,
+    uses_tags: bool = True,
 ) -> Sample:
-    rows, everyone = _by_identity(rows), np.arange(len(rows.identity))
-    untagged = rows.take(slice(0)) if untagged is None else _by_identity(untagged)
-    if not folded or len(everyone) < 2:
-        examples = Examples(rows, everyone, names, untagged)
-        return Sample(examples, np.full(len(everyone), NO_FOLD), 0.0)
-    family, limit = _find_families(rows.features)
-    # If all the images are alike, keeping them together would leave nothing to judge.
-    family = family if family.any() else everyone
-    return Sample(Examples(rows, family, names, untagged), family % FOLDS, limit)
+    """`rows` ascend by identity, and those within `share` were drawn evenly."""
+    untagged = rows.take(slice(0)) if untagged is None else untagged
+    drawn, family = in_sample(rows.identity, share), np.arange(len(rows.identity))
+    fold, limit, fence = np.full(len(family), NO_FOLD), 0.0, NO_FENCE
+    if uses_tags and len(family) > 1:
+        # Features that can be compared with names have a fixed length, and so are never wild.
+        if names is None:
+            fence = fit_fence(rows.features)
+            rows = rows._replace(features=pull_in(rows.features, fence))
+        found, limit = _find_families(rows.features)
+        # If all the images are alike, keeping them together would leave nothing to judge.
+        family = found if np.ptp(found[drawn]) else family
+        judged = np.unique(family[drawn])
+        fold = np.where(np.isin(family, judged), np.searchsorted(judged, family) % FOLDS, NO_FOLD)
+    return Sample(Examples(rows, family, names, untagged), drawn, fold, limit, fence)
 
 
 def _find_families(features: Block) -> tuple[np.ndarray, float]:

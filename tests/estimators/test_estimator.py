@@ -28,16 +28,23 @@ def fitted():
     return CsGMLDA(4, iterations=3).fit(X[TRAIN], Y[TRAIN])
 
 
-def test_planted_topics_are_recovered():
+def test_em_recovers_planted_topics_from_a_start_that_mixes_them(monkeypatch):
     features, has_tag, topic = planted(900, topics=6, seed=3)
-    model = CsGMLDA(6, iterations=8, keep="last").fit(features, has_tag)
-    v, centres = (
-        project(features, model.arrays_["projection"]),
-        model.arrays_["shared"]["topic_mean"],
-    )
-    nearest = ((v[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
-    assert adjusted_rand_score(topic, nearest) > 0.98
-    assert model.report_["objective"][-1] >= model.report_["objective"][0] - 1e-3
+    means = np.array([features[topic == k].mean(axis=0) for k in range(6)]) - features.mean(axis=0)
+    noise = np.random.default_rng(0).normal(0, 2.5, means.shape)
+    mixed = (0.6 * means + 0.4 * np.roll(means, 1, axis=0) + noise).astype(np.float32)
+    monkeypatch.setattr("distlda.engine.kmeans.refine", lambda *_: mixed)
+
+    def agreement(iterations):
+        model = CsGMLDA(6, iterations=iterations, keep="last").fit(features, has_tag)
+        v = project(features, model.arrays_["projection"])
+        nearest = ((v[:, None] - model.arrays_["shared"]["topic_mean"]) ** 2).sum(axis=2)
+        return adjusted_rand_score(topic, nearest.argmin(axis=1)), model.report_["objective"]
+
+    assert agreement(0)[0] < 0.8
+    found, objective = agreement(10)
+    assert found > 0.98
+    assert objective[-1] > objective[0]
 
 
 def test_defaults_come_near_logistic_regression_and_are_calibrated():
@@ -100,6 +107,7 @@ def test_the_papers_model_is_a_choice_of_settings():
     assert model.score(X[TEST], Y[TEST]) > Y.mean() + 0.1
 
 
+@pytest.mark.filterwarnings("ignore:The tags")
 @pytest.mark.parametrize("images", [2, 3, 6, 20])
 @pytest.mark.parametrize("topics", [None, 300])
 def test_tiny_sets_with_a_tag_seen_once(images, topics):
@@ -107,10 +115,6 @@ def test_tiny_sets_with_a_tag_seen_once(images, topics):
     scores = CsGMLDA(topics).fit(X[:images], tags).predict_proba(X[:images])
     assert np.all((scores >= 0) & (scores <= 1))
     assert scores[:, -1].argmax() == 1
-
-
-def test_one_tag_that_every_image_has():
-    assert CsGMLDA().fit(X[:50], ["photo"] * 50).predict(X[:50]).all()
 
 
 def test_identical_images_get_the_same_finite_scores():

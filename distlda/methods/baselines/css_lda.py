@@ -30,8 +30,12 @@ class Settings(TopicSettings):
     }
     TUNED: ClassVar = {"topics": (1, 4, 16)}
 
-    temperature: float | None = Field(None, gt=0)
-    word_smoothing: float | None = Field(None, ge=0)
+    temperature: float | None = Field(
+        None, gt=0, description="Divides log-likelihoods in scoring. Larger is softer."
+    )
+    word_smoothing: float | None = Field(
+        None, ge=0, description="The prior count added to a topic's codewords."
+    )
 
 
 def _under_tags(counts: csr_array, items: np.ndarray, tags: np.ndarray, size: int) -> csr_array:

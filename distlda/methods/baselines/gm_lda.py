@@ -25,8 +25,12 @@ _ROWS_AT_ONCE = 512
 
 
 class RegionSettings(TopicSettings):
-    regions: int = Field(5, ge=1, le=64)
-    temperature: float | None = Field(None, gt=0)
+    regions: int = Field(
+        5, ge=1, le=64, description="How many runs of features an image is cut into."
+    )
+    temperature: float | None = Field(
+        None, gt=0, description="Divides log-likelihoods in scoring. Larger is softer."
+    )
 
 
 class Settings(RegionSettings):
@@ -37,8 +41,12 @@ class Settings(RegionSettings):
         "rarity": (0.15, 1.7),
     }
 
-    alpha_cap: float = Field(0.1, ge=1e-5)
-    scoring_alpha: float | None = Field(None, gt=0)
+    alpha_cap: float = Field(
+        0.1, ge=1e-5, description="The largest value of the Dirichlet prior on topic shares."
+    )
+    scoring_alpha: float | None = Field(
+        None, gt=0, description="The mean of the Dirichlet prior in scoring."
+    )
 
 
 class GmLdaSteps(TopicSteps):
@@ -51,7 +59,7 @@ class GmLdaSteps(TopicSteps):
 
     def seed(self, rows: Rows) -> Arrays:
         topics, x = self.settings.topics, rows.features
-        means = kmeans.refine(x, x[np.arange(topics) % len(x)], ROUNDS)
+        means = kmeans.cluster(x, topics, ROUNDS)
         labels = kmeans.nearest(x, means)
         # Topics share each region's variance. Clusters of one or two images would make it zero.
         spread = np.square(x - means[labels]).mean(axis=0) + 0.1 * x.var(axis=0) + 1e-12

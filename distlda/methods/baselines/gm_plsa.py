@@ -21,7 +21,9 @@ class Settings(RegionSettings):
         "rarity": (0.15, 1.7),
     }
 
-    folding_rounds: int | None = Field(None, ge=1)
+    folding_rounds: int | None = Field(
+        None, ge=1, description="Rounds of inference for a new item's topic shares."
+    )
 
 
 class GmPlsaSteps(GmLdaSteps):

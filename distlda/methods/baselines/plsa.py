@@ -25,8 +25,12 @@ class Settings(TopicSettings):
         "rarity": (0.15, 1.7),
     }
 
-    folding_rounds: int | None = Field(None, ge=1)
-    word_smoothing: float | None = Field(None, ge=0)
+    folding_rounds: int | None = Field(
+        None, ge=1, description="Rounds of inference for a new item's topic shares."
+    )
+    word_smoothing: float | None = Field(
+        None, ge=0, description="The prior count added to a topic's codewords."
+    )
 
 
 class PlsaSteps(CorrLdaSteps):

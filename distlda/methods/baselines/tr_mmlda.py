@@ -26,8 +26,10 @@ RIDGE = 0.03
 class Settings(corr_lda.Settings):
     SEARCHED: ClassVar = {"temperature": (1.0, 1.4)} | corr_lda.Settings.SEARCHED
 
-    caption_topics: int = Field(256, ge=1, le=2000)
-    temperature: float | None = Field(None, gt=0)
+    caption_topics: int = Field(256, ge=1, le=2000, description="The number of topics for tags.")
+    temperature: float | None = Field(
+        None, gt=0, description="Divides log-likelihoods in scoring. Larger is softer."
+    )
 
 
 def _with_one(shares: np.ndarray) -> np.ndarray:

@@ -20,8 +20,10 @@ MOST_IMAGES = 100_000
 
 
 class VotingSettings(MethodSettings):
-    nearest: int | None = Field(None, ge=1, le=1000)
-    decay: float | None = Field(None, gt=0)
+    nearest: int | None = Field(None, ge=1, le=1000, description="How many neighbours vote.")
+    decay: float | None = Field(
+        None, gt=0, description="How quickly a neighbour's vote falls with distance."
+    )
 
 
 def nearest(queries: np.ndarray, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

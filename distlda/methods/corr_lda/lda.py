@@ -15,10 +15,18 @@ from distlda.storage.arrays import Arrays
 
 
 class Settings(MethodSettings):
-    topics: int = Field(20, ge=1, le=MAX_TOPICS)
-    iterations: int | None = Field(None, ge=0)
-    alpha_cap: float = Field(1.0, ge=1e-5)
-    word_smoothing: float = Field(0.02, ge=0)
+    topics: int = Field(20, ge=1, le=MAX_TOPICS, description="The number of topics.")
+    iterations: int | None = Field(
+        None,
+        ge=0,
+        description="Run exactly this many iterations. If None, EM ends when it stops gaining.",
+    )
+    alpha_cap: float = Field(
+        1.0, ge=1e-5, description="The largest value of the Dirichlet prior on topic shares."
+    )
+    word_smoothing: float = Field(
+        0.02, ge=0, description="The prior count added to a topic's codewords."
+    )
 
 
 class LdaSteps(CorrLdaSteps):

@@ -24,9 +24,15 @@ class Settings(TopicSettings):
         "rarity": (0.15, 1.7),
     }
 
-    alpha_cap: float = Field(0.1, ge=1e-5)
-    scoring_alpha: float | None = Field(None, gt=0)
-    word_smoothing: float | None = Field(None, ge=0)
+    alpha_cap: float = Field(
+        0.1, ge=1e-5, description="The largest value of the Dirichlet prior on topic shares."
+    )
+    scoring_alpha: float | None = Field(
+        None, gt=0, description="The mean of the Dirichlet prior in scoring."
+    )
+    word_smoothing: float | None = Field(
+        None, ge=0, description="The prior count added to a topic's codewords."
+    )
 
 
 class CorrLdaSteps(TopicSteps):

@@ -20,10 +20,9 @@ def _unit_rows(counts: csr_array) -> csr_array:
 
 
 def cluster_items(topics: int, *bags: csr_array) -> csr_array:
-    """(topics, items): who starts in each. The first items are the first centres."""
+    """(topics, items): who starts in each."""
     points = scipy.sparse.hstack([_unit_rows(bag) for bag in bags], format="csr")
-    first = points[np.arange(topics) % points.shape[0]].toarray()
-    centres = kmeans.refine(points, first, ROUNDS, spherical=True)
+    centres = kmeans.cluster(points, topics, ROUNDS, spherical=True)
     return kmeans.members(kmeans.nearest(points, centres, spherical=True), topics)
 
 

@@ -21,23 +21,64 @@ class Settings(MethodSettings):
     }
     TUNED: ClassVar = {"topics": (1, 4, 16, 64)}
 
-    topics: int | None = Field(None, ge=1, le=MAX_TOPICS)
-    iterations: int | None = Field(None, ge=0)
-    keep: Literal["best", "last"] = "best"
-    shortlist: int = Field(8, ge=0)
-    alpha_cap: float = Field(0.01, ge=1e-5)
+    topics: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_TOPICS,
+        description="The number of topics, K. If None, it is chosen on held-out rows.",
+    )
+    iterations: int | None = Field(
+        None,
+        ge=0,
+        description="Run exactly this many iterations. If None, EM ends when it stops gaining.",
+    )
+    keep: Literal["best", "last"] = Field(
+        "best", description="Keep the iteration that is best on held-out rows, or the last."
+    )
+    shortlist: int = Field(
+        8, ge=0, description="How many topics an image's E-step considers; 0 for all."
+    )
+    alpha_cap: float = Field(
+        0.01, ge=1e-5, description="The largest value of the Dirichlet prior on topic shares."
+    )
 
-    whiten: bool = True
-    components: int = Field(768, ge=1)
-    whitening_ridge: float | None = Field(None, ge=0)
+    whiten: bool = Field(
+        True, description="Whiten the features within topics. If false, only centre and scale them."
+    )
+    components: int = Field(
+        768, ge=1, description="The most principal components to keep, when whitening."
+    )
+    whitening_ridge: float | None = Field(
+        None, ge=0, description="Added to each variance before whitening, as a share of their mean."
+    )
 
-    mean_prior: float | None = Field(None, ge=0)
-    offset_prior: float | None = Field(None, ge=0)
-    variance_prior: float | None = Field(None, ge=0)
-    variance_floor: float = Field(1.0, ge=1e-6)
-    tag_smoothing: float | None = Field(None, ge=0)
+    mean_prior: float | None = Field(
+        None,
+        ge=0,
+        description="How many images' weight draws a (tag, topic) mean toward its prior.",
+    )
+    offset_prior: float | None = Field(
+        None, ge=0, description="How many images' weight draws a tag's offset toward zero."
+    )
+    variance_prior: float | None = Field(
+        None, ge=0, description="How many images' weight draws a variance toward the pooled one."
+    )
+    variance_floor: float = Field(
+        1.0, ge=1e-6, description="The smallest variance, after whitening."
+    )
+    tag_smoothing: float | None = Field(
+        None, ge=0, description="The prior count added to a topic's tags."
+    )
 
-    scoring: Literal["odds", "monte-carlo"] = "odds"
-    samples: int = Field(64, ge=1, le=1024)
-    temperature: float | None = Field(None, gt=0)
-    topic_temperature: float | None = Field(None, gt=0)
+    scoring: Literal["odds", "monte-carlo"] = Field(
+        "odds", description="Score each tag by its odds, or by the paper's Monte Carlo rule."
+    )
+    samples: int = Field(
+        64, ge=1, le=1024, description="Draws of topic shares, for Monte Carlo scoring."
+    )
+    temperature: float | None = Field(
+        None, gt=0, description="Divides log-likelihoods in scoring. Larger is softer."
+    )
+    topic_temperature: float | None = Field(
+        None, gt=0, description="Softens an image's posterior over topics in scoring."
+    )
