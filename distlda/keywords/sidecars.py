@@ -13,7 +13,7 @@ from distlda.sources.names import stem_of
 from distlda.sources.tags import tag_key
 from distlda.storage import files
 from distlda.storage.files import suffix_of
-from distlda.storage.retry import is_transient, retried
+from distlda.storage.retry import is_from_storage, retried
 
 # In each folder that `export` wrote to: for each sidecar, what distlda added, and how to undo it.
 JOURNAL = ".distlda-export.json"
@@ -74,7 +74,7 @@ def embedded_keywords(url: str) -> xmp.Keywords:
         try:
             return xmp.read_keywords(xmp.embedded_packet(stream, suffix_of(url) in RAW_SUFFIXES))
         except Exception as error:  # Pillow's parsers raise many kinds.
-            if getattr(error, "errno", None) or is_transient(error):
+            if is_from_storage(error):
                 raise
             # A broken image is listed when it is decoded.
             return xmp.Keywords([], [], "")

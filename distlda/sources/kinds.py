@@ -14,7 +14,7 @@ from distlda.sources.img2dataset import is_img2dataset
 from distlda.sources.listing import IMAGE_SUFFIXES, MISSING
 from distlda.sources.lookup import find_files
 from distlda.sources.names import is_hidden
-from distlda.sources.walk import File, describe, find_file, walk
+from distlda.sources.walk import File, find_file, walk
 from distlda.storage import files
 from distlda.storage.files import suffix_of
 
@@ -24,10 +24,10 @@ _SHARD_PATTERN = re.compile(r"([*?]|\{.+\})[^/]*\.(tar|parquet)$")
 def source_exists(url: str) -> bool:
     """A quick look. It raises if storage refuses or does not answer."""
     if not _SHARD_PATTERN.search(url):
-        return describe(url) is not None
+        return files.stat(url) is not None
     # A web server need not answer for a folder.
     first = next(iter(braceexpand(files.base_name(url))))
-    return any(map(describe, (f"{files.parent(url)}/{first}", files.parent(url))))
+    return any(map(files.stat, (f"{files.parent(url)}/{first}", files.parent(url))))
 
 
 def check_source(url: str) -> None:
@@ -58,7 +58,8 @@ def names_start_at(url: str) -> str:
 def matching(url: str) -> list[File]:
     """The files that a name like `*.tar` or `{000..099}.tar` stands for."""
     folder, pattern = files.parent(url), files.base_name(url)
-    if (file := find_file(url)).version != MISSING:
+    is_one = not (files.is_on_web(url) and "{" in pattern)
+    if is_one and (file := find_file(url)).version != MISSING:
         return [file]
     if "{" in pattern:
         found = list(find_files(f"{folder}/{name}" for name in braceexpand(pattern)).values())

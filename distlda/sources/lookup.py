@@ -21,7 +21,7 @@ def find_files(urls: Iterable[str]) -> dict[str, File]:
             buckets["/".join(url.split("/", 3)[:3])].append(url)
     web = []
     for bucket, inside in buckets.items():
-        if bucket.startswith(("http://", "https://")):
+        if files.is_on_web(bucket):
             web += inside
         # S3's directory buckets do not list their keys in order.
         elif files.is_s3(files.locate(bucket)[0]) and not bucket.endswith("--x-s3"):
@@ -68,6 +68,8 @@ def _find_on_s3(bucket: str, urls: list[str]) -> list[File]:
     keys = sorted(filter(None, (url[len(bucket) + 1 :] for url in urls)))
     try:
         return [s3_object(f"{bucket}/{item['Key']}", item) for item in _skip_scan(bucket, keys)]
+    except FileNotFoundError:
+        return []  # There is no such bucket.
     except RefusedError:
         # A policy may allow listing these files' own folders, and not the one above them.
         return _find_by_folder(urls)

@@ -10,7 +10,7 @@ from distlda.errors import DistldaError
 from distlda.sources.listing import MISSING
 from distlda.sources.names import is_hidden
 from distlda.storage import files
-from distlda.storage.retry import is_absent, retried
+from distlda.storage.retry import retried
 
 PAGE_KEYS = 1000
 _STAMPS = ("ETag", "etag", "generation", "mtime", "last_modified", "LastModified", "created")
@@ -59,21 +59,9 @@ def _status(path: str) -> os.stat_result | None:
         raise
 
 
-@retried
-def describe(url: str) -> dict[str, Any] | None:
-    """As `files.stat`, but a server's refusal or silence is never taken for a missing file."""
-    fs, path = files.locate(url)
-    try:
-        return fs.info(path)
-    except OSError as error:
-        if is_absent(error):
-            return None
-        raise
-
-
 def find_file(url: str) -> File:
     if not files.is_local(url):
-        return _described(url, describe(url))
+        return _described(url, files.stat(url))
     status = _status(url)
     return missing(url) if status is None else _local(url, status)
 

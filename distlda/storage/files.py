@@ -19,7 +19,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from distlda.errors import DamageError, DistldaError, UsageError
-from distlda.storage.retry import retried
+from distlda.storage.retry import is_absent, retried
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -163,8 +163,10 @@ def stat(url: str) -> dict[str, Any] | None:
     fs, path = locate(url)
     try:
         return fs.info(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if is_absent(error):
+            return None
+        raise
 
 
 def is_file(url: str) -> bool:
@@ -172,8 +174,13 @@ def is_file(url: str) -> bool:
     return found is not None and found["type"] == "file"
 
 
+def is_on_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
 def is_folder(url: str) -> bool:
-    found = stat(url)
+    # A web server has no folders, and some answer 403 for whatever is not a file.
+    found = None if is_on_web(url) else stat(url)
     return found is not None and found["type"] == "directory"
 
 

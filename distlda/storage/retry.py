@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -78,15 +79,25 @@ def is_absent(error: BaseException) -> bool:
     return isinstance(error, FileNotFoundError | NotADirectoryError) and not is_transient(error)
 
 
+def is_from_storage(error: BaseException) -> bool:
+    """Whether reading failed, as against a parser's finding fault with what was read."""
+    return (
+        isinstance(error, PermissionError | FileNotFoundError | DistldaError)
+        or bool(getattr(error, "errno", None) or _answer(error)[0])
+        or is_transient(error)
+    )
+
+
 def _refusal(url: str, error: Exception) -> RefusedError | None:
     """What to tell the user, if a service turned the request down."""
-    if "://" not in url or isinstance(error, DistldaError) or is_absent(error):
+    is_on_disk = "://" not in url or getattr(error, "filename", None)
+    if is_on_disk or isinstance(error, DistldaError) or is_absent(error):
         return None
     status, code = _answer(error)
     said = _in_short(error)
     if code in ("InvalidObjectState", "BlobArchived", "BlobBeingRehydrated"):
         return RefusedError(f"{url} is archived, as in Glacier ({said}). Restore it first.")
-    if "kms" in f"{code} {said}".lower() and not is_transient(error):
+    if re.search(r"\bKMS\b|\bkms:|CloudKms", f"{code} {said}") and not is_transient(error):
         return RefusedError(f"The key that encrypts {url} cannot be used ({said}). Check the key.")
     if status == 507 or "StorageFull" in code or "QuotaExceeded" in code:
         return RefusedError(f"There is no room for {url} ({said}). Free some, and run again.")
