@@ -1,25 +1,37 @@
-"""A result's tags to sidecars, and back."""
+"""The `export` command: a result's tags to sidecars, and back."""
 
-import functools
 import logging
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from distlda.errors import DistldaError, TooManyFailuresError
-from distlda.keywords.sidecar_writer import SidecarFolder
+from distlda.keywords.exporting.exported import next_run, record_names
+from distlda.keywords.exporting.folder_export import export_rows
+from distlda.keywords.exporting.orders import Settings
+from distlda.keywords.exporting.outcome import ACTIONS, Outcome
+from distlda.keywords.exporting.placing import placed_rows
+from distlda.pipeline import requests
 from distlda.pipeline.locate import locator
-from distlda.pipeline.requests import Export
 from distlda.sources.kinds import check_source
 from distlda.storage import files
 from distlda.storage.result import ResultFolder, open_result
 
 log = logging.getLogger(__name__)
 
-SHOWN = 20
-Folders = dict[str, dict[str, list[str]]]  # the tags of each file name, for each folder
+SHOWN_PROBLEMS = 20
+# Up to this many images are exported without Dask, which takes longer to load than they to check.
+SMALL_JOB_IMAGES = 25_000
+CORE_SECONDS_PER_IMAGE = 0.001
+
+
+class Export(requests.Export):
+    workers: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] | None = None
+    scheduler: str | None = None
 
 
 def export(out: files.PathLike, **options: Any) -> dict[str, Any]:
@@ -29,86 +41,91 @@ def export(out: files.PathLike, **options: Any) -> dict[str, Any]:
     """
     request = Export.parse({"out": out, **options}, "export")
     result = open_result(request.out)
-    problems: list[str] = []
     with nullcontext() if request.dry_run else result.claim(request.lease_timeout):
-        # For each --to, the folders that this result has been exported to.
-        exported: dict[str, list[str]] = result.head.get("exported", {})
-        owner, place = result.head.get("export_id") or files.new_name(), request.to or ""
-        places = list(exported) if request.undo and not request.to else [place]
-        folders = {} if request.undo else _plan(result, request, problems)
-        # A folder that the result no longer has may hold tags that it once gave.
-        urls = sorted({*folders, *(url for one in places for url in exported.get(one, ()))})
-        if not request.dry_run and not request.undo:
-            # Recorded first, so that an export that is cut short can be undone.
-            result.commit(export_id=owner, exported=exported | {place: urls})
-        visited = [_visit(url, folders.get(url, {}), owner, request) for url in urls]
-        problems += [problem for _, own in visited for problem in own]
-    changes = [change for own, _ in visited for change in own]
-    counts = Counter(change["action"] for change in changes)
+        if "export_id" not in result.head and not request.dry_run:
+            result.commit(export_id=files.new_name())
+        settings = Settings(
+            owner=result.head.get("export_id") or files.new_name(),
+            records=f"{result.url}/exports",
+            kind=request.format,
+            naming=request.naming,
+            to=request.to,
+            root=request.root,
+            dry_run=request.dry_run,
+            undo=request.undo,
+            lease_timeout=request.lease_timeout,
+        )
+        outcome = (_undo if request.undo else _export)(result, settings, request)
+    return _summary(outcome, request)
+
+
+def _has_cluster(request: Export) -> bool:
+    """Whether one was asked for, or the caller may have a Dask client open."""
+    return isinstance(request.workers, int) or bool(
+        request.scheduler or "distributed" in sys.modules
+    )
+
+
+def _export(result: ResultFolder, settings: Settings, request: Export) -> Outcome:
+    parts = result.parts()
+    sources = sorted({part.source for part in parts})
+    for source in sources if request.to is None else ():
+        check_source(source)
+    run, images = next_run(record_names(settings.records)), sum(part.rows for part in parts)
+    if not parts or (images <= SMALL_JOB_IMAGES and not _has_cluster(request)):
+        outcome = Outcome()
+        rows = list(placed_rows(parts, locator, settings, outcome))
+        outcome += export_rows(rows, {}, settings, run)
+        return outcome
+    from distlda.engine.engine import Engine
+    from distlda.keywords.exporting.sharing import export_as_tasks
+
+    with Engine(request.workers, request.scheduler) as engine:
+        engine.expect(images * CORE_SECONDS_PER_IMAGE)
+        if request.to and files.is_local(request.to) and not request.dry_run:
+            os.makedirs(request.to, exist_ok=True)
+        for url in (parts[0].url, *([request.to] if request.to else sources)):
+            engine.check_visible(url, url)
+        return export_as_tasks(engine, parts, locator, settings, run)
+
+
+def _undo(result: ResultFolder, settings: Settings, request: Export) -> Outcome:
+    from distlda.engine.engine import Engine
+    from distlda.engine.tasks import task
+    from distlda.keywords.exporting.undoing import undo
+
+    source_root = None
+    with suppress(DistldaError, OSError):
+        source_root = locator(result.source)("any")[0]
+    early = result.head.get("exported") or {}
+    with Engine(request.workers, request.scheduler) as engine:
+
+        def spread(function: Callable[..., Any], shares: Iterable[list[str]]) -> Iterable[Any]:
+            tasks = (task(function, folders=folders) for folders in shares)
+            return (visits for _, visits in engine.stream(tasks))
+
+        outcome = undo(settings, early, source_root, spread)
+    if early and not request.dry_run:
+        result.commit(exported={})  # What is left of it is now in the records.
+    return outcome
+
+
+def _summary(outcome: Outcome, request: Export) -> dict[str, Any]:
+    failed, problems = outcome.counts["failed"], sorted(outcome.problems)
     summary: dict[str, Any] = {
         "command": "export",
         "dry_run": request.dry_run,
         "undo": request.undo,
+        **{action: outcome.counts[action] for action in ACTIONS},
+        "failed": failed,
+        "problems": problems,
     }
-    summary |= {action: counts[action] for action in ("created", "updated", "removed", "unchanged")}
-    summary |= {"failed": len(problems), "problems": problems[:1000]}
     if request.dry_run:
-        summary["changes"] = [change for change in changes if change["action"] != "unchanged"]
-    for problem in problems[:SHOWN]:
+        summary["changes"] = sorted(outcome.changes, key=lambda change: change["sidecar"])
+    for problem in problems[:SHOWN_PROBLEMS]:
         log.warning("Skipped %s", problem)
-    if problems:
+    if failed:
         raise TooManyFailuresError(
-            f"{len(problems):,} sidecars were skipped. The others are done.", summary
+            f"{failed:,} sidecars were skipped. The others are done.", summary
         )
     return summary
-
-
-def _visit(
-    url: str, tags: dict[str, list[str]], owner: str, request: Export
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """One folder's changes and problems."""
-    folder = SidecarFolder(url, owner, images_here=request.to is None)
-    if request.undo:
-        folder.plan_undo()
-    else:
-        folder.plan(tags, request.format, request.naming)
-    if not request.dry_run:
-        folder.apply()
-    return folder.changes, folder.problems
-
-
-def _plan(result: ResultFolder, request: Export, problems: list[str]) -> Folders:
-    tags: dict[str, list[str]] = defaultdict(list)
-    for table in result.tables():
-        for image, tag in zip(table["image"].to_pylist(), table["tag"].to_pylist(), strict=True):
-            tags[image].append(tag)
-    if request.to is None:
-        check_source(result.source)
-    locate, real = locator(result.source), functools.cache(os.path.realpath)
-    folders: Folders = defaultdict(dict)
-    for image, own in tags.items():
-        try:
-            url = _place(*locate(image), request, real)
-        except DistldaError as error:
-            problems.append(f"{image}: {error}")
-        else:
-            folders[files.parent(url)][files.base_name(url)] = own
-    return folders
-
-
-def _place(folder: str, url: str, request: Export, real: Callable[[str], str]) -> str:
-    """The image's path, or its twin under --to. It lies inside what the user named."""
-    root = request.root or folder
-    if not _is_inside(url, root):
-        raise DistldaError(f"it lies outside {root}. Name a folder that holds it with --root.")
-    if request.to:
-        root, url = request.to, request.to + url[len(root.rstrip("/")) :]
-    if files.is_local(url) and not _is_inside(f"{real(files.parent(url))}/", real(root)):
-        raise DistldaError(
-            f"a link leads out of {root}. Name a folder that holds both with --root."
-        )
-    return url
-
-
-def _is_inside(url: str, folder: str) -> bool:
-    return url.startswith(folder.rstrip("/") + "/")

@@ -9,11 +9,10 @@ from PIL import Image
 import distlda
 from distlda.errors import TooManyFailuresError
 from distlda.keywords.xmp import read_keywords
-from distlda.sources import sidecar_writer
 from tests.sources.test_folders import tags as persons_tags
 from tests.support.commands import distlda as command
 from tests.support.commands import read_result
-from tests.support.sidecars import exiftool, needs_exiftool, xmp
+from tests.support.sidecars import contents, exiftool, needs_exiftool, xmp
 
 
 @pytest.fixture
@@ -32,25 +31,23 @@ def annotate(model, source, out, **options):
     return given
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 @needs_exiftool
 def test_exiftool_reads_the_tags_and_all_that_was_there(model, folder, tmp_path):
     given = annotate(model, folder, tmp_path / "tags.csv")
     (folder / "c.xmp").write_bytes(xmp(["mine", given["c.png"][0].upper()], ["Pets|Cat"]))
     before = exiftool(folder / "c.xmp")
     command("export", tmp_path / "tags.csv")
+    fields = ("Subject", "HierarchicalSubject", "TagsList", "Added")
     for name in ("a.png", "a.jpg", "b [1]#%.png"):
-        assert exiftool(folder / f"{name}.xmp") == {
-            "Subject": given[name],
-            "Added": given[name],
-            "Validate": "OK",
-        }
-    added = given["c.png"][1:]
-    assert exiftool(folder / "c.xmp") == before | {
+        found = exiftool(folder / f"{name}.xmp")
+        del found["Wrote"], found["Result"]
+        assert found == dict.fromkeys(fields, given[name]) | {"Validate": "OK"}
+    added, found = given["c.png"][1:], exiftool(folder / "c.xmp")
+    del found["Wrote"], found["Copied"], found["Result"]
+    assert found == before | {
         "Subject": before["Subject"] + added,
+        "HierarchicalSubject": ["Pets|Cat", *added],
+        "TagsList": ["Pets/Cat", *before["Subject"], *added],
         "Added": added,
     }
     assert b"<!-- a note -->" in (folder / "c.xmp").read_bytes()
@@ -102,24 +99,6 @@ def test_what_a_person_adds_later_is_theirs_and_survives_an_undo(
     distlda.export(tmp_path / "out", undo=True)
     assert persons_tags(folder)["c.png"] == ["later"]
     assert not any(tag in sidecar.read_text() for tag in given["c.png"])
-
-
-def test_an_export_that_is_cut_short_can_be_undone(model, folder, tmp_path, monkeypatch):
-    before, write = contents(folder), sidecar_writer.SidecarFolder._write
-    annotate(model, folder, tmp_path / "out")
-
-    def failing(self, name):
-        if name.startswith("c"):
-            raise OSError("no space left")
-        write(self, name)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(sidecar_writer.SidecarFolder, "_write", failing)
-        with pytest.raises(OSError, match="no space"):
-            distlda.export(tmp_path / "out", format="txt")
-    assert not any(persons_tags(folder).values())
-    distlda.export(tmp_path / "out", undo=True)
-    assert contents(folder) == before
 
 
 def test_a_new_sidecar_does_not_hide_embedded_keywords(model, folder, tmp_path):

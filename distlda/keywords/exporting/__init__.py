@@ -1,0 +1,1 @@
+"""Writing a result's tags to sidecars, and taking them back."""
