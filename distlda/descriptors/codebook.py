@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from distlda.engine import kmeans
 from distlda.engine.engine import Engine
+from distlda.engine.fence import without_wild_rows
 from distlda.engine.identity import in_sample
 from distlda.engine.tasks import pick, task, tree_reduce
 from distlda.errors import DistldaError
@@ -61,7 +62,7 @@ def _start(items: Items, size: int | None, most: int) -> list[np.ndarray]:
     if len(block) == 0:
         raise DistldaError("No item has a local feature, so there is nothing to make codewords of.")
     points = block[np.random.default_rng(0).permutation(len(block))].astype(np.float32)
-    origin = points.mean(axis=0, dtype=np.float64).astype(np.float32)
+    origin = without_wild_rows(points[:4096]).mean(axis=0, dtype=np.float64).astype(np.float32)
     points -= origin
     size = size or min(most, max(min(8, len(points)), len(points) // per_codeword))
     # Flat parts of pictures give the same frame many times, and equal centres would be wasted.

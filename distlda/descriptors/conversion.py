@@ -20,6 +20,7 @@ from distlda.descriptors import codebook
 from distlda.descriptors.settings import ConversionSettings
 from distlda.engine.checkpoints import Parts
 from distlda.engine.engine import Engine
+from distlda.engine.fence import without_wild_rows
 from distlda.engine.identity import in_sample
 from distlda.engine.tasks import task, tree_reduce
 from distlda.errors import BadRowError, DistldaError, UsageError
@@ -226,7 +227,7 @@ def _fit_gain(*samples: list[np.ndarray], block_specs: Sequence[BlockSpec]) -> A
     """Each block gets the same variance. A table's columns, whose units differ, the same range."""
     gains = []
     for block_spec, pieces in zip(block_specs, zip(*samples, strict=True), strict=True):
-        values = np.concatenate(pieces)
+        values = without_wild_rows(np.concatenate(pieces))
         spans = np.ptp(values, axis=0) if _is_closed(block_spec) else np.ones(values.shape[1])
         gain = 1 / np.where(spans > 0, spans, 1)
         gains.append(gain / (np.sqrt(values.var(axis=0, dtype=np.float64) @ gain**2) or 1))

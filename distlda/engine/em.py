@@ -11,13 +11,15 @@ from typing import Any, NamedTuple, Protocol
 
 from dask.delayed import Delayed
 
+from distlda.engine.adding import add_up
 from distlda.engine.checkpoints import Checkpoints, Groups
 from distlda.engine.engine import Engine
 from distlda.engine.progress import log, progress
 from distlda.engine.sums import Sums, add_sums
-from distlda.engine.tasks import pick, task
+from distlda.engine.tasks import task
 from distlda.storage.arrays import Arrays
 
+RANGE_BYTES = 128 * 2**20
 PATIENCE = 2
 # Held-out accuracy is noisy, and a later iteration must beat the best by more than this.
 MARGIN = 1e-3
@@ -61,9 +63,12 @@ def iterate(
 ) -> tuple[Groups, Delayed]:
     """One E-step, run now, and the tasks for its M-step and its objective."""
     (model,) = engine.persist(task(steps.assemble, *groups.values()))
-    partial = (task(steps.expect, model, rows) for rows in partitions)
-    rows = [[pick(sums, i) for i in range(1 + steps.ranges)] for sums in partial]
-    totals = engine.add_in_waves(add_sums, rows, "E-step")
+    terms = [task(steps.expect, model, rows) for rows in partitions]
+    # Each range's sums are about this large, unless there is only one, which may be far smaller.
+    total_bytes = steps.ranges * RANGE_BYTES if steps.ranges > 1 else 0
+    totals = engine.persist(
+        *add_up(engine, terms, 1 + steps.ranges, "E-step", add_sums, total_bytes)
+    )
     shared = task(steps.maximise_shared, totals[0], groups["shared"])
     # Saved models have always called a range of tags a block.
     ranges = {

@@ -1,10 +1,11 @@
 """Where tasks run: on threads of this process, or on a Dask cluster."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from itertools import islice
+from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import dask
@@ -127,15 +128,52 @@ class Engine:
         if self._client is None:
             with threadpool_limits(1):
                 return list(dask.persist(*tasks, **self._locally))
+        kept = self._client.persist(list(tasks), optimize_graph=False)
+        self._wait_for(kept)
+        return kept
+
+    def seats(self, least_memory: int = 0) -> list[str | None]:
+        """A worker's address for each of its threads, with the workers taking turns.
+
+        They are all None, for anywhere, if there is no worker or one has less than `least_memory`.
+        """
+        workers = self._client.scheduler_info(n_workers=-1)["workers"] if self._client else {}
+        if not workers or any(0 < one["memory_limit"] < least_memory for one in workers.values()):
+            return [None] * self.slots
+        turns = ((turn, at) for at, one in workers.items() for turn in range(one["nthreads"]))
+        return [address for _, address in sorted(turns)]
+
+    def persist_on(
+        self, tasks: Mapping[str | None, Sequence[Delayed]]
+    ) -> dict[str | None, list[Delayed]]:
+        """`persist` each worker's tasks, and all that they need, there. If it dies, anywhere."""
+        if self._client is None or None in tasks:
+            return {worker: self.persist(*own) for worker, own in tasks.items()}
+        kept = {
+            worker: self._client.persist(
+                list(own), optimize_graph=False, workers=[worker], allow_other_workers=True
+            )
+            for worker, own in tasks.items()
+        }
+        self._wait_for(list(kept.values()))
+        return kept
+
+    def persist_dealt(self, tasks: Sequence[Delayed]) -> list[Delayed]:
+        """`persist`, dealing the tasks to the `seats` in turn, so that later passes find them."""
+        seats, dealt = self.seats(), defaultdict(list)
+        for worker, one in zip(cycle(seats), tasks):
+            dealt[worker].append(one)
+        kept = {worker: iter(own) for worker, own in self.persist_on(dealt).items()}
+        return [next(kept[worker]) for worker, _ in zip(cycle(seats), tasks)]
+
+    def _wait_for(self, kept: Any) -> None:
         import distributed
 
-        kept = self._client.persist(list(tasks), optimize_graph=False)
-        for future in distributed.as_completed(
-            distributed.futures_of(kept), loop=self._client.loop
-        ):
+        assert self._client is not None
+        futures = distributed.futures_of(kept)
+        for future in distributed.as_completed(futures, loop=self._client.loop):
             if future.status != "finished":
                 future.result()
-        return kept
 
     def begin(self, one: Delayed) -> Delayed:
         """Start a task now, so that it fills the gaps between those that are computed next."""

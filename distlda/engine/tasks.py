@@ -44,9 +44,11 @@ def add_arrays(*terms: Sequence[Any]) -> list[Any]:
     return [sum(items) for items in zip(*terms, strict=True)]
 
 
-def tree_reduce(combine: Callable[..., Any], terms: Sequence[Delayed]) -> Delayed:
+def tree_reduce(
+    combine: Callable[..., Any], terms: Sequence[Delayed], fan_in: int = FAN_IN
+) -> Delayed:
     """Combine neighbours, in a fixed order. `combine` must not change its arguments."""
     while len(terms) > 1:
-        batches = [terms[i : i + FAN_IN] for i in range(0, len(terms), FAN_IN)]
+        batches = [terms[i : i + fan_in] for i in range(0, len(terms), fan_in)]
         terms = [task(combine, *batch) if len(batch) > 1 else batch[0] for batch in batches]
     return terms[0]

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from distlda.engine.fence import NO_FENCE, pull_in
 from distlda.methods.curve import Calibration
-from distlda.methods.guards import GUARDS, NO_FENCE, pull_in
+from distlda.methods.guards import GUARDS
 from distlda.methods.interface import Model
 from distlda.methods.registry import find_method
 from distlda.storage.blocks import Block

@@ -55,7 +55,7 @@ def fit_by_em(
             (held_rows,) = engine.persist(transformed(task(_first_fold, sample)))
             judge = partial(task, _accuracy, held_rows, method=method, settings=settings)
     if engine.can_cache(data.images * data.row_bytes):
-        fit_rows = engine.persist(*fit_rows)
+        fit_rows = engine.persist_dealt(fit_rows)
 
     stop_early = settings.iterations is None
     iterations = method.most_iterations(settings) if stop_early else settings.iterations

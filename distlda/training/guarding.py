@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 from dask.delayed import Delayed
 
+from distlda.engine.fence import pull_in
 from distlda.engine.tasks import task
 from distlda.errors import DistldaError
 from distlda.methods.data import Rows
-from distlda.methods.guards import lack_counter_examples, pull_in
+from distlda.methods.guards import lack_counter_examples
 from distlda.methods.interface import Method
 from distlda.storage.arrays import Arrays
 from distlda.training.data import Partitions, TrainingSet

@@ -8,10 +8,10 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy.sparse import coo_array, csr_array
 
+from distlda.engine.fence import NO_FENCE, fit_fence, pull_in
 from distlda.engine.identity import in_sample
 from distlda.engine.tasks import constant, task, tree_reduce
 from distlda.methods.data import COVERING_EXAMPLES, Examples, Rows, example_ranks, join_rows
-from distlda.methods.guards import NO_FENCE, fit_fence, pull_in
 from distlda.methods.interface import Method
 from distlda.storage.arrays import Arrays
 from distlda.storage.blocks import Block

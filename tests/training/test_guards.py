@@ -5,7 +5,8 @@ import pytest
 from scipy.sparse import csr_array
 
 import distlda
-from distlda.methods.guards import fit_fence, lack_counter_examples, pull_in
+from distlda.engine.fence import fit_fence, pull_in
+from distlda.methods.guards import lack_counter_examples
 from distlda.methods.registry import METHODS, find_method
 from tests.support.generated import planted, planted_bags
 
@@ -72,3 +73,34 @@ def test_the_fence_moves_only_wild_rows(seed, form):
     pulled = csr_array(pull_in(form(features), fit_fence(form(features)))).toarray()
     np.testing.assert_array_equal(pulled[~wild], features[~wild])
     assert pulled.max() < 30 * features[~wild].max()
+
+
+def test_a_wild_row_leaves_the_codewords_of_the_others_apart():
+    cluster = np.arange(200) % 4
+    features = np.eye(4)[cluster] + np.random.default_rng(0).normal(0, 0.05, (200, 4))
+    wild = np.vstack([features, np.full((1, 4), 1e7)])
+    codeword = distlda.Codebook(24, 1).fit(wild).transform(features).indices
+    assert len(set(zip(codeword, cluster, strict=True))) == len(set(codeword))
+
+
+def test_a_wild_row_does_not_set_the_scale_of_a_tables_columns(tmp_path):
+    features, tags = VECTORS[0] * np.geomspace(1e-2, 1e2, 24), VECTORS[1]
+
+    labels = "".join(f'<label name="t{i}"/>' for i in range(8))
+    (tmp_path / "tags.xml").write_text(f"<labels>{labels}</labels>")
+
+    def write(name, rows, wild=False):
+        lines = ["@relation generated", *(f"@attribute t{i} {{0,1}}" for i in range(8))]
+        lines += [*(f"@attribute x{i} numeric" for i in range(24)), "@data"]
+        table = np.hstack([tags[rows], features[rows]])
+        table[7, 8:] = 1e6 if wild else table[7, 8:]
+        lines += [",".join(f"{value:g}" for value in row) for row in table]
+        (tmp_path / name).write_text("\n".join(lines))
+        return tmp_path / name
+
+    found = []
+    for wild in (False, True):
+        model = tmp_path / f"model-{wild}"
+        distlda.train(write(f"{wild}.arff", slice(200), wild), model, method="ridge")
+        found.append(distlda.evaluate(model, write(f"test-{wild}.arff", slice(200, None)))["map"])
+    assert found[1] > found[0] - 0.03

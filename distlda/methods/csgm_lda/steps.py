@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma
 
+from distlda.engine.em import RANGE_BYTES
 from distlda.engine.jit import frozen
 from distlda.engine.sums import Sums, add_sums
 from distlda.methods.csgm_lda import kernels
@@ -20,7 +21,6 @@ from distlda.storage.arrays import Arrays
 INNER_ROUNDS = 10
 INNER_TOLERANCE = 1e-3
 ZETA_VALUES_AT_ONCE = 2**27
-RANGE_BYTES = 128 * 2**20
 
 # A row of statistics holds three moments of each component, and then these.
 PAIR_EXTRAS = 2
