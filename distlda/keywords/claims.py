@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from distlda.errors import DistldaError, UnreachableError
+from distlda.errors import DistldaError, UnclearTagsError, UnreachableError
 from distlda.keywords import yolo
 from distlda.keywords.notes import Note, NoteFile
 from distlda.keywords.sidecars import Owners, is_one_picture, read_journal, without_added
@@ -23,7 +23,7 @@ from distlda.sources.names import stem_of
 from distlda.sources.pieces import Found
 from distlda.sources.reading import Reading
 from distlda.sources.slices import Range, Slice, read_range, read_slice
-from distlda.sources.tags import tag_key
+from distlda.sources.tags import count_separators, split_cells, tag_key
 from distlda.sources.walk import File
 from distlda.storage import files
 from distlda.storage.files import suffix_of
@@ -88,6 +88,7 @@ class SidecarTask(NamedTuple):
     added: list[Slice]
 
     def read(self) -> list[Found]:
+        """Counts the sidecars by suffix, and their separators. Remarks name YOLO's folders."""
         names, claims = names_with_stems(self.sidecars), Claims()
         owners = Owners(
             image
@@ -108,7 +109,8 @@ class SidecarTask(NamedTuple):
             else:
                 keys = set(map(tag_key, json.loads(added.get(name, "[]"))))
                 self._add_text(claims, file.url, name, without_added(note["text"], keys), images)
-        return [claims.found()]
+        marks = count_separators(claims.texts(TXT))
+        return [claims.found(), Found({}, marks)]
 
     def _wanted(self, owners: Owners) -> list[tuple[str, File]]:
         """The sidecars to read, each under the name that says whose it is."""
@@ -127,7 +129,9 @@ class SidecarTask(NamedTuple):
     def _add_text(self, claims: Claims, url: str, name: str, text: str, images: list[str]) -> None:
         try:
             classes = yolo.classes_in(text)
-        except ValueError as error:
+            if text.lstrip().startswith(("[", "{")):
+                split_cells([text], self.reading.tag_separator or "lines")  # It may be broken JSON.
+        except (ValueError, UnclearTagsError) as error:
             claims.add(
                 UNREAD, images, f"{url} cannot be read ({error}). Repair it or move it away."
             )

@@ -10,7 +10,6 @@ from distlda.keywords import claims
 from distlda.keywords.notes import Notebook
 from distlda.sources import folders
 from distlda.sources.listing import batches
-from distlda.sources.named_files import BYTES_PER_CORE_SECOND
 from distlda.sources.parts import FolderFiles
 from distlda.sources.pieces import Piece
 from distlda.sources.reading import Reading
@@ -20,6 +19,7 @@ from distlda.sources.walk import File
 
 PROBED_IMAGES = 64
 JOURNALS_PER_TASK = 64
+METADATA_BYTES_PER_CORE_SECOND = 3e6
 
 
 class FolderReader(NamedTuple):
@@ -42,7 +42,7 @@ class FolderReader(NamedTuple):
             Piece(
                 file.url,
                 partial(claims.read_metadata, self.root, file.url, self.reading),
-                file.size / BYTES_PER_CORE_SECOND,
+                file.size / METADATA_BYTES_PER_CORE_SECOND,
             )
             for file in self.descriptions(folders.METADATA)
         ]

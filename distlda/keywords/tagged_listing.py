@@ -1,6 +1,7 @@
 """Listing a source with its tags, which for a folder of images must first be found."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,7 +22,7 @@ from distlda.sources.reading import Reading, TagUse
 from distlda.sources.scans import Scan, join_scans
 from distlda.sources.slices import Slice, read_slice, touching
 from distlda.sources.source import list_source
-from distlda.sources.tags import check_spaces, find_separator
+from distlda.sources.tags import check_spaces, choose_separator
 from distlda.storage import files
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 STRAY_KEYWORDS = 0.1
 # Past this share of images whose tags cannot be read, a model would learn from a skewed rest.
 MOST_UNREAD = 0.05
+SAMPLED_SLICES = 4
 CORE_SECONDS_PER_CLAIM = 1e-5
 _ORIGINS = {
     claims.METADATA: "the metadata file",
@@ -102,7 +104,7 @@ def _tag_folder(reader: FolderReader, listing: Listing, use: TagUse) -> Listing:
 
 
 def _origin(kind: str, rules: Rules) -> str:
-    mark = {"space": "spaces", "none": "line ends", "lines": "line ends", None: "line ends"}
+    mark = {"space": "spaces", "none": "line ends", "lines": "line ends"}
     split = f", split at {mark.get(rules.separator, repr(rules.separator))}"
     return _ORIGINS[kind] + (split if kind == claims.TXT else "")
 
@@ -121,15 +123,15 @@ def _may_embed(reader: FolderReader, beside: Scan, use: TagUse) -> bool:
     return bool(probed.slices[claims.EMBEDDED] or probed.slices[claims.REFUSED])
 
 
-def _separator(reading: Reading, sidecars: Scan) -> str | None:
-    slices = sidecars.slices[claims.TXT]
-    if reading.tag_separator or not slices:
-        return reading.tag_separator
-    some = slices[:: -(-len(slices) // 4)]
-    texts = pa.concat_tables(map(read_slice, some))["text"].combine_chunks()
-    if not pc.any(pc.match_substring(pc.utf8_trim_whitespace(texts), "\n")).as_py():
-        check_spaces(texts, "the .txt sidecars")
-    return find_separator(texts)
+def _separator(reading: Reading, sidecars: Scan) -> str:
+    where, slices = "the .txt sidecars", sidecars.slices[claims.TXT]
+    separator = reading.tag_separator or choose_separator(sidecars.counts, where)
+    if slices and not separator:
+        some = slices[:: math.ceil(len(slices) / SAMPLED_SLICES)]
+        texts = pa.concat_tables(map(read_slice, some))["text"].combine_chunks()
+        if not pc.any(pc.match_substring(pc.utf8_trim_whitespace(texts), "\n")).as_py():
+            check_spaces(texts, where)
+    return separator or "lines"
 
 
 def _class_names(reader: FolderReader, sidecars: Scan) -> dict[str, dict[int, str]]:

@@ -23,7 +23,7 @@ Tags = dict[str, list[str]]  # by image
 class Rules(NamedTuple):
     """What holds for the whole folder."""
 
-    separator: str | None  # in text sidecars
+    separator: str  # in text sidecars
     class_names: Mapping[str, Mapping[int, str]]  # YOLO's, by the folder of the labels
 
 

@@ -1,13 +1,16 @@
 """Reading images' bytes ahead of the encoder, so that latency does not idle a core."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
+from typing import Any
 
 import pyarrow.parquet as pq
 
 from distlda.sources.listing import Entry
+from distlda.sources.parquet_files import PARQUET_SUFFIXES, open_parquet
 from distlda.storage import files
 from distlda.storage.retry import retried
 
@@ -15,6 +18,7 @@ READ_AHEAD = 8
 READ_AHEAD_BYTES = 256 * 2**20
 # Neighbours in a tar are read in one request, as long as little lies between them.
 SPAN_BYTES = 4 * 2**20
+CELLS_AT_ONCE = 64
 
 
 def fetch(entries: Sequence[Entry]) -> Iterator[bytes | Exception]:
@@ -57,7 +61,7 @@ def _read(group: list[Entry]) -> list[bytes]:
     first, last = group[0], group[-1]
     if not first.member:
         return [files.read(first.url)]
-    if first.url.endswith(".parquet"):
+    if files.suffix_of(first.url) in PARQUET_SUFFIXES:
         return _read_cells(first.url, first.member.rpartition(".")[2], [e.start for e in group])
     span = files.read(first.url, first.start, last.start + max(last.size, 1))
     return [span[e.start - first.start : e.start - first.start + e.size] for e in group]
@@ -65,13 +69,23 @@ def _read(group: list[Entry]) -> list[bytes]:
 
 @retried
 def _read_cells(url: str, column: str, rows: list[int]) -> list[bytes]:
-    cells = []
-    with files.reading(url) as stream:
-        file = pq.ParquetFile(stream)
-        start = 0
-        for number in range(file.num_row_groups):
-            stop = start + file.metadata.row_group(number).num_rows
-            if inside := [row - start for row in rows if start <= row < stop]:
-                cells += file.read_row_group(number, [column])[0].take(inside).to_pylist()
-            start = stop
-    return [cell or b"" for cell in cells]
+    """`rows` are in rising order. A cell is bytes, or Hugging Face's pair of bytes and a path."""
+    with open_parquet(url) as file:
+        # An entry holds only what follows the last dot of a column's name.
+        column = next(name for name in file.schema_arrow.names if name.split(".")[-1] == column)
+        cells = list(_cells(file, column, rows))
+    return [(cell["bytes"] if isinstance(cell, dict) else cell) or b"" for cell in cells]
+
+
+def _cells(file: pq.ParquetFile, column: str, rows: list[int]) -> Iterator[Any]:
+    start = 0
+    for group in range(file.num_row_groups):
+        stop = start + file.metadata.row_group(group).num_rows
+        if bisect_left(rows, start) < bisect_left(rows, stop):
+            # A row group can be a whole file of photos, so only a few are held at once.
+            for batch in file.iter_batches(CELLS_AT_ONCE, [group], [column], use_threads=False):
+                inside = rows[bisect_left(rows, start) : bisect_left(rows, start + len(batch))]
+                yield from (batch[0][row - start].as_py() for row in inside)
+                if (start := start + len(batch)) > rows[-1]:
+                    return
+        start = stop

@@ -22,7 +22,7 @@ SIDECAR_SUFFIXES = frozenset({".xmp", ".txt", ".xml"})
 METADATA = r"(?:^|/)metadata\.(?:jsonl|csv|parquet)$"
 CLASS_LISTS = r"(?:^|/)(?:(?:classes|labels|labelmap)\.txt|[^/]*\.(?:names|labels|ya?ml))$"
 JOURNALS = r"(?:^|/)\.distlda-export[^/]*\.json$"
-TABLE_FILES = r"(?i)\.(?:tar|parquet)$|(?:^|/)manifest\.json$|(?:^|/)_delta_log/"
+TABLE_FILES = r"(?i)\.(?:tar|parquet|parq|pq)$|(?:^|/)manifest\.json$|(?:^|/)_delta_log/"
 _IN_LABELS, _IN_IMAGES = r"^(.*/|)labels/(.*\.txt)$", r"\1images/\2"
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 

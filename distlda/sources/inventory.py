@@ -19,10 +19,12 @@ from distlda.sources.listing import MISSING, of_columns
 from distlda.sources.lookup import find_files
 from distlda.sources.pieces import IMAGES, Found, Piece
 from distlda.storage import files
+from distlda.storage.retry import is_from_storage
 
 # In the folder of an inventory, each report has a folder that is named for its time.
 REPORT = re.compile(r"(\d{4}-\d\d-\d\dT\d\d-\d\dZ/)?manifest\.json")
-BYTES_PER_CORE_SECOND = 10e6
+# With the merging and comparing that follow.
+BYTES_PER_CORE_SECOND = 2.5e6
 _BATCH_ROWS = 32_768
 _HEAD_BYTES = 4096
 _FIELDS = {
@@ -115,7 +117,9 @@ def _read_file(url: str, inventory: Inventory) -> Iterator[Found]:
                         "image is known. Add both to the inventory's configuration."
                     )
                 yield _sort_out(table, inventory.bucket)
-    except (pa.ArrowException, UnicodeError, EOFError) as error:
+    except (pa.ArrowException, UnicodeError, OSError) as error:
+        if is_from_storage(error):
+            raise
         raise DistldaError(f"{url} is not a whole file of an inventory ({error}).") from None
 
 

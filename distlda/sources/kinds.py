@@ -8,17 +8,19 @@ from braceexpand import braceexpand
 
 from distlda.errors import DistldaError
 from distlda.sources import folders, inventory, manifest
-from distlda.sources.annotations import read_coco
+from distlda.sources.annotations import read_json_source
 from distlda.sources.folders import name_in
 from distlda.sources.img2dataset import is_img2dataset
 from distlda.sources.listing import IMAGE_SUFFIXES, MISSING
 from distlda.sources.lookup import find_files
 from distlda.sources.names import is_hidden
+from distlda.sources.parquet_files import PARQUET_SUFFIXES
+from distlda.sources.reading import Reading
 from distlda.sources.walk import File, find_file, walk
 from distlda.storage import files
 from distlda.storage.files import suffix_of
 
-_SHARD_PATTERN = re.compile(r"([*?]|\{.+\})[^/]*\.(tar|parquet)$")
+_SHARD_PATTERN = re.compile(r"([*?]|\{.+\})[^/]*\.(tar|parquet|parq|pq)$")
 
 
 def source_exists(url: str) -> bool:
@@ -39,20 +41,28 @@ def check_source(url: str) -> None:
 def names_start_at(url: str) -> str:
     """The folder that a source's names for its images are relative to."""
     if files.is_folder(url):
-        tables = []
-        for file in walk(url, is_excluded=lambda folder: True):
-            if not is_hidden(name := name_in(url, file.url)):
-                if suffix_of(name) in IMAGE_SUFFIXES:
-                    return url
-                tables += [file] if re.search(folders.TABLE_FILES, name) else []
-        if report := latest_report(url, tables):
-            return names_start_at(report)
-        return files.parent(url) if manifest_parts(url, tables) else url
+        return _start_of_folder(url)
     if suffix_of(url) != ".json":
         return files.parent(url)
-    return (
-        inventory.read_inventory(url).bucket if inventory.is_inventory(url) else read_coco(url)[0]
-    )
+    if inventory.is_inventory(url):
+        return inventory.read_inventory(url).bucket
+    # An array of records lies beside its images, and only its own options could read it.
+    is_array = files.read(url, 0, 4096).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+    return files.parent(url) if is_array else read_json_source(url, Reading(), "unused")[0]
+
+
+def _start_of_folder(root: str) -> str:
+    tables = []
+    for file in walk(root, is_excluded=lambda folder: True):
+        if is_hidden(name := name_in(root, file.url)):
+            continue
+        if suffix_of(name) in IMAGE_SUFFIXES:
+            return root
+        if re.search(folders.TABLE_FILES, name):
+            tables.append(file)
+    if report := latest_report(root, tables):
+        return names_start_at(report)
+    return files.parent(root) if manifest_parts(root, tables) else root
 
 
 def matching(url: str) -> list[File]:
@@ -93,6 +103,6 @@ def manifest_parts(root: str, tables: Sequence[File]) -> list[File]:
     parts = [
         file
         for name, file in names.items()
-        if suffix_of(name) == ".parquet" and not re.search(r"(^|/)_[^/=]*(/|$)", name)
+        if suffix_of(name) in PARQUET_SUFFIXES and not re.search(r"(^|/)_[^/=]*(/|$)", name)
     ]
     return [] if parts and is_img2dataset(manifest.read_columns(parts[0].url, [])[0]) else parts

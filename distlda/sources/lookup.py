@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any
 
 from distlda.errors import UnreachableError
@@ -80,18 +80,27 @@ def _skip_scan(bucket: str, keys: list[str]) -> Iterator[dict[str, Any]]:
     wanted, at, passed = set(keys), 0, ""
     resume: dict[str, str] = {}
     while at < len(keys):
-        request = {"Prefix": _shared_start(keys[at], keys[-1]), **resume}
-        if (after := max(passed, _just_before(keys[at]))) >= request["Prefix"]:
-            request["StartAfter"] = after
+        prefix, after = _shared_start(keys[at], keys[-1]), max(passed, _just_before(keys[at]))
+        request = {"Prefix": prefix, **resume} | ({"StartAfter": after} if after >= prefix else {})
         page = s3_page(f"{bucket}/{keys[at]}", Bucket=bucket.partition("://")[2], **request)
         items = page.get("Contents", [])
         yield from (item for item in items if item["Key"] in wanted)
+        passed = items[-1]["Key"] if items else passed
+        at = bisect_right(keys, passed)
         if not page.get("IsTruncated"):
+            # After "a/1", MinIO counts "a-2/..." toward the page and may report the end too soon.
+            server = page["ResponseMetadata"]["HTTPHeaders"].get("server", "")
+            if server.startswith("MinIO") and "/" in after[len(prefix) :]:
+                for some in _by_next_folder(keys[at:], len(prefix)):
+                    yield from _skip_scan(bucket, some)
             return
         # S3 answers with an empty page where it meets nothing but delete markers.
         resume = {} if items else {"ContinuationToken": page["NextContinuationToken"]}
-        passed = items[-1]["Key"] if items else passed
-        at = bisect_right(keys, passed)
+
+
+def _by_next_folder(keys: list[str], start: int) -> Iterator[list[str]]:
+    """Runs of keys that are alike up to their first `/` after `start`, or that have none there."""
+    return (list(run) for _, run in groupby(keys, lambda key: key[: key.find("/", start) + 1]))
 
 
 def _shared_start(one: str, other: str) -> str:

@@ -1,43 +1,71 @@
 """Listing the images that a manifest or COCO's JSON names by their paths."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate, groupby
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distlda.sources.annotations import read_coco
+from distlda.sources.annotations import read_json_source
 from distlda.sources.listing import MISSING, of_columns
 from distlda.sources.lookup import find_files
-from distlda.sources.manifest import read_manifest
+from distlda.sources.manifest import find_rules, how_read, read_manifest
+from distlda.sources.parquet_files import Footer, read_footers
 from distlda.sources.pieces import IMAGES, Found, Piece
 from distlda.sources.reading import Reading, TagUse
-from distlda.sources.tags import TAG_LISTS
 from distlda.sources.walk import File
 from distlda.storage import files
 
-BYTES_PER_CORE_SECOND = 10e6
+BYTES_PER_ROW = 40
+# With the lookup that follows, so that a large manifest is not read in the client's memory.
+CORE_SECONDS_PER_ROW = 4e-5
+ROWS_PER_PIECE = 250_000
 _ROWS_AT_ONCE = 32_768
 # Paths that `files.resolve` would leave as they are, which nearly all are.
 _LEVELS = r"[^/\\.~:@?&][^/\\:@?&]*(?:/[^/\\.:@?&][^/\\:@?&]*)*$"
 _PLAIN_RELATIVE, _PLAIN_ABSOLUTE = f"^{_LEVELS}", f"^(?:/|(?:s3|gs|az|https?)://){_LEVELS}"
 
 
-def manifest_piece(manifest: File, folder: str, reading: Reading, use: TagUse) -> Piece:
-    """Its relative paths start at `folder`."""
-    read = partial(_read_manifest, manifest.url, folder, reading, use)
-    return Piece(manifest.url, read, manifest.size / BYTES_PER_CORE_SECOND)
+def manifest_piece(manifest: File, reading: Reading, use: TagUse) -> Piece:
+    """For any manifest but Parquet. It is read whole."""
+    rows = manifest.size / BYTES_PER_ROW
+    read = partial(_read_whole, manifest.url, reading, use)
+    return Piece(manifest.url, read, rows * CORE_SECONDS_PER_ROW)
 
 
-def _read_manifest(url: str, folder: str, reading: Reading, use: TagUse) -> Iterator[Found]:
+def parquet_pieces(
+    urls: Sequence[str], folder: str, reading: Reading, use: TagUse
+) -> Iterator[Piece]:
+    """For the parts of one manifest, whose relative paths start at `folder`."""
+    runs = [(footer, run) for footer in read_footers(urls) for run in _runs_of_row_groups(footer)]
+    rules = find_rules(urls, reading, use) if len(runs) > 1 else None
+    for footer, run in runs:
+        read = partial(read_manifest, footer.url, reading, use, run, rules)
+        seconds = sum(footer.rows[group] for group in run) * CORE_SECONDS_PER_ROW
+        yield Piece(footer.url, partial(_read_piece, folder, read), seconds)
+
+
+def _runs_of_row_groups(footer: Footer) -> Iterator[list[int]]:
+    ends = list(accumulate(footer.rows))
+    groups = (group for group, rows in enumerate(footer.rows) if rows)
+    return (list(run) for _, run in groupby(groups, lambda g: (ends[g] - 1) // ROWS_PER_PIECE))
+
+
+def _read_whole(url: str, reading: Reading, use: TagUse) -> Iterator[Found]:
     if files.suffix_of(url) == ".json":
-        folder, rows = read_coco(url, reading.encoding)
-        images, tags = [row[0] for row in rows], [row[1] for row in rows]
-        table = pa.table({"image": pa.array(images, "string"), "tags": pa.array(tags, TAG_LISTS)})
-    else:
-        table = read_manifest(url, reading, use)
+        return _with_urls(*read_json_source(url, reading, use))
+    return _with_urls(files.parent(url), read_manifest(url, reading, use))
+
+
+def _read_piece(folder: str, read: Callable[[], pa.Table]) -> Iterator[Found]:
+    return _with_urls(folder, read())
+
+
+def _with_urls(folder: str, table: pa.Table) -> Iterator[Found]:
+    yield Found({}, remarks=[how_read(table)])
     for start in range(0, len(table), _ROWS_AT_ONCE):
         some = table.slice(start, _ROWS_AT_ONCE)
         urls = resolve_all(folder, some["image"].combine_chunks())

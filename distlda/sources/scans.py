@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from distlda.engine.engine import Engine
@@ -23,6 +24,8 @@ from distlda.storage.retry import retried
 # Raise it when scans come to hold something else, so that none of the old ones is used.
 SCAN_FORMAT = 1
 SORTED_AT_ONCE = 131_072
+# To sort by this keeps images that lie together in a shard together, so one request reads many.
+PLACE = "place"
 
 
 class Scan(NamedTuple):
@@ -121,6 +124,10 @@ def _scan_from_start(url: str, piece: Piece, to: str, by: str) -> Scan:
     def write(kind: str) -> None:
         table = pa.concat_tables(waiting.pop(kind))
         table = table.append_column("row", pa.arange(0, len(table)))
+        if by == PLACE:
+            start = pc.utf8_lpad(table["start"].cast(pa.string()), 16, "0")
+            place = pc.binary_join_element_wise(table["url"], start, table["member"], "\0")
+            table = table.append_column(PLACE, place)
         # A new name each time: Dask may run a task twice, and a folder may change in between.
         done.slices[kind] += write_slices(f"{to}.{files.new_name()}", table, by)
 

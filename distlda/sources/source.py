@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 from distlda.engine.engine import Engine
 from distlda.errors import DistldaError
-from distlda.sources import folders, inventory, kinds, manifest, named_files
+from distlda.sources import folders, image_cells, inventory, kinds, manifest, named_files
+from distlda.sources.delimited import find_column
 from distlda.sources.folders import name_in
 from distlda.sources.img2dataset import img2dataset_pieces, is_img2dataset
 from distlda.sources.listing import IMAGE_SUFFIXES, RAW_SUFFIXES
 from distlda.sources.merging import Merging, merge
+from distlda.sources.parquet_files import PARQUET_SUFFIXES
 from distlda.sources.parts import FolderFiles, Listing, ListingPart
 from distlda.sources.pieces import IMAGES, Found, Piece
 from distlda.sources.reading import Reading, TagUse
-from distlda.sources.scans import Scan, fingerprint, read_record, scan
+from distlda.sources.scans import PLACE, Scan, fingerprint, read_record, scan
 from distlda.sources.shards import shard_pieces
 from distlda.sources.slices import read_slice
 from distlda.sources.walk import File, find_file
@@ -33,6 +35,7 @@ _IMG2DATASET_TABLE = re.compile(r"\d+\.parquet")
 class _Plan(NamedTuple):
     pieces: list[Piece]
     tags_from: str = ""
+    by: str = "image"  # the column that orders the parts
     names_files: bool = False  # whether the pieces give only paths, which must be looked up
     has_order: bool = True
 
@@ -66,14 +69,16 @@ def _list_pieces(engine: Engine, plan: _Plan, reading: Reading, folder: str) -> 
         parts = [ListingPart(*part) for part in last["parts"]]
         stored = files.entries(f"{folder}/parts")
         if all(files.base_name(part.url) in stored for part in parts):
-            return Listing(parts, Counter(last["passed_over"]), plan.tags_from)
-    found = scan(engine, plan.pieces, f"{folder}/scans", "url" if plan.names_files else "image")
+            return Listing(parts, Counter(last["passed_over"]), last["tags_from"])
+    found = scan(engine, plan.pieces, f"{folder}/scans", plan.by)
     how = Merging(reading, plan.has_order, named_files.look_up if plan.names_files else None)
     parts, excluded = merge(engine, found.slices[IMAGES], how, f"{folder}/parts")
     listing = Listing(parts, found.counts + excluded, plan.tags_from or "; ".join(found.remarks))
     if name:
-        record = {"parts": list(map(astuple, parts)), "passed_over": listing.passed_over}
-        files.write_json(f"{folder}/listing.json", {"name": name, **record})
+        record = {"name": name, "passed_over": listing.passed_over, "tags_from": listing.tags_from}
+        files.write_json(f"{folder}/listing.json", record | {"parts": list(map(astuple, parts))})
+    elif plan.names_files:
+        files.remove_tree(f"{folder}/scans")
     return listing
 
 
@@ -83,7 +88,7 @@ def _plan_file(url: str, reading: Reading, use: TagUse) -> _Plan:
         return _Plan([Piece(url, partial(_read_image, url), 0)])
     if suffix == ".tar":
         return _plan_tars(root, kinds.matching(url), reading)
-    if suffix == ".parquet":
+    if suffix in PARQUET_SUFFIXES:
         return _plan_tables(root, root, kinds.matching(url), reading, use)
     if suffix not in (*manifest.SUFFIXES, ".json"):
         raise DistldaError(
@@ -92,7 +97,9 @@ def _plan_file(url: str, reading: Reading, use: TagUse) -> _Plan:
         )
     if suffix == ".json" and inventory.is_inventory(url):
         return _Plan(inventory.inventory_pieces(url), has_order=False)
-    return _Plan([named_files.manifest_piece(find_file(url), root, reading, use)], names_files=True)
+    return _Plan(
+        [named_files.manifest_piece(find_file(url), reading, use)], by="url", names_files=True
+    )
 
 
 def _read_image(url: str) -> list[Found]:
@@ -100,19 +107,25 @@ def _read_image(url: str) -> list[Found]:
 
 
 def _plan_tars(root: str, tars: Sequence[File], reading: Reading) -> _Plan:
-    return _Plan(shard_pieces(root, tars, reading), "the samples' .json, .tags, .txt or .cls")
+    return _Plan(
+        shard_pieces(root, tars, reading), "the samples' .json, .tags, .txt or .cls", PLACE
+    )
 
 
 def _plan_tables(
     root: str, paths_start_at: str, tables: Sequence[File], reading: Reading, use: TagUse
 ) -> _Plan:
     schema, _ = manifest.read_columns(tables[0].url, [])
-    has_paths = manifest.find_column(schema.names, reading.image_column, tables[0].url) is not None
-    if is_img2dataset(schema) and not (has_paths and len(tables) == 1):
+    image_at = find_column(schema.names, reading.image_column, tables[0].url)
+    if is_img2dataset(schema) and (image_at is None or len(tables) > 1):
         tags_from = f"the column {reading.tags_column!r}"
-        return _Plan(img2dataset_pieces(root, tables, reading), tags_from)
-    pieces = [named_files.manifest_piece(table, paths_start_at, reading, use) for table in tables]
-    return _Plan(pieces, names_files=True)
+        return _Plan(img2dataset_pieces(root, tables, reading), tags_from, PLACE)
+    if image_at is not None and image_cells.holds_images(tables[0].url, schema[image_at]):
+        cells = image_cells.cell_pieces(root, tables, schema.names[image_at], reading, use)
+        return _Plan(cells, by=PLACE)
+    urls = [table.url for table in tables]
+    pieces = named_files.parquet_pieces(urls, paths_start_at, reading, use)
+    return _Plan(list(pieces), by="url", names_files=True)
 
 
 def _list_folder(engine: Engine, root: str, reading: Reading, use: TagUse, folder: str) -> Listing:

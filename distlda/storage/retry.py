@@ -1,6 +1,7 @@
 """Retries with back-off for storage errors that may pass."""
 
 import errno
+import math
 import os
 import random
 import re
@@ -130,7 +131,7 @@ def retried(operation: Callable[Concatenate[str, P], T]) -> Callable[Concatenate
     @wraps(operation)
     def run(url: str, /, *args: P.args, **kwargs: P.kwargs) -> T:
         seconds = float(os.environ.get("DISTLDA_RETRY_SECONDS", DEFAULT_SECONDS))
-        deadline, pause = time.monotonic() + seconds, FIRST_PAUSE
+        deadline, pause = math.inf, FIRST_PAUSE
         while True:
             try:
                 return operation(url, *args, **kwargs)
@@ -139,7 +140,9 @@ def retried(operation: Callable[Concatenate[str, P], T]) -> Callable[Concatenate
                     raise refusal from None
                 if not is_transient(error):
                     raise
-                if time.monotonic() > deadline:
+                # From the first failure, since reading a large file may itself take longer.
+                deadline = min(deadline, time.monotonic() + seconds)
+                if time.monotonic() >= deadline:
                     raise UnreachableError(
                         f"Storage did not answer for {url} within {seconds:g} s "
                         f"({_in_short(error)}). Run the same command again to resume."

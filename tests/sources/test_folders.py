@@ -1,21 +1,19 @@
 """Tags that come with a folder, or with a detection data set."""
 
 import json
+import os
+import random
 import subprocess
+import time
 
 import pytest
 from PIL import Image
 
 import distlda
 from distlda import DistldaError
-from tests.support.listings import list_once
+from distlda.keywords import notes
+from tests.support.listings import list_in, list_once, make, rows_of
 from tests.support.sidecars import needs_exiftool, xmp
-
-
-def make(folder, contents):
-    for name, content in contents.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
 def tags(source, **options):
@@ -74,6 +72,9 @@ def test_keywords_that_exiftool_embedded(tmp_path, suffix):
     [
         ({"a.txt": "sky sea", "b.txt": "sea"}, "--tag-separator space"),
         ({"a.txt": "0 0.5 0.5 0.2 0.2\n1 0.1 0.1 0.1 0.1"}, "YOLO"),
+        ({"a.txt": "2 0.5 0.5 0.2 0.2", "classes.txt": "cat\ndog\n"}, "the class 2"),
+        ({"a.txt": "0 0.5 0.5 0.2", "classes.txt": "cat"}, "no class with a box"),
+        ({"a.txt": "0 .5 .5 .2 .2", "classes.txt": "a", "obj.names": "b"}, "differently"),
         ({"a.txt": b"caf\xe9"}, r"a\.txt, line 1, is not UTF-8"),
         ({"a.xmp": xmp(["sky"])[:200]}, r"a\.xmp cannot be read"),
         ({"a.xmp": '<!DOCTYPE a [<!ENTITY b "c">]><a/>'}, "no DOCTYPE"),
@@ -160,3 +161,174 @@ def test_a_tagged_library_trains_and_its_keywords_are_read_once(
     distlda.annotate(tmp_path / "model", library, tmp_path / "out", store=tmp_path / "model.store")
     assert distlda.info(tmp_path / "model.store")["tagged"] == 200
     assert distlda.train(library, tmp_path / "model", method="ridge")["reused"] == 200
+
+
+@pytest.mark.usefixtures("small_parts")
+@pytest.mark.parametrize("seed", range(2))
+def test_every_sidecar_finds_its_image_across_the_cuts(tmp_path, seed):
+    chance, contents, expected = random.Random(seed), {}, {}
+    stems = {
+        chance.choice(["", "a/", "a.b/", "a-b/"]) + "a" + "".join(chance.choices("ab-. z", k=size))
+        for size in chance.choices(range(6), k=500)
+    }
+    for number, stem in enumerate(sorted(stems)):
+        images = [f"{stem}.{suffix}" for suffix in chance.choice([["jpg"], ["jpg", "png"]])]
+        expected |= {image: [] for image in images}
+        in_full, suffix = chance.random() < 0.5, chance.choice(["txt", "xmp"])
+        text = f"t{number}" if suffix == "txt" else xmp([f"t{number}"])
+        contents[f"{images[-1] if in_full else stem}.{suffix}"] = text
+        if in_full or len(images) == 1:
+            expected[images[-1]] = [f"t{number}"]
+    make(tmp_path, contents | dict.fromkeys(expected, b""))
+    assert tags(tmp_path) == expected
+
+
+@pytest.mark.usefixtures("small_parts")
+def test_one_separator_holds_for_a_whole_folder(tmp_path):
+    make(tmp_path, {f"{number:02d}.jpg": b"" for number in range(60)})
+    make(tmp_path, {f"{number:02d}.txt": "sea; sky" for number in range(59)})
+    make(tmp_path, {"59.txt": "Paris, France"})
+    assert tags(tmp_path)["59.jpg"] == ["Paris, France"]
+    make(tmp_path, {f"{number:02d}.txt": "(sea:1.2)\uff0csky" for number in range(59)})
+    make(tmp_path, {"59.txt": "cat, smile, ;)"})
+    found = tags(tmp_path)
+    assert (found["00.jpg"], found["59.jpg"]) == (["sea", "sky"], [";)", "cat", "smile"])
+    make(tmp_path, {"59.txt": "cat; dog"})
+    with pytest.raises(DistldaError, match="--tag-separator"):
+        list_once(tmp_path, "stored")
+    assert len(list_once(tmp_path, "unused")[0]) == 60
+
+
+def test_an_unreadable_sidecar_costs_only_its_own_image(tmp_path, caplog):
+    make(tmp_path, {f"{name}.jpg": b"" for name in "abcd"})
+    make(tmp_path, {"a.txt": "boat", "b.txt": b"caf\xe9", "b.xmp": xmp(["sea"]), "c.txt": "sky"})
+    assert tags(tmp_path) == {"a.jpg": ["boat"], "b.jpg": [], "c.jpg": ["sky"], "d.jpg": []}
+    assert "b.txt, line 1, is not UTF-8" in caplog.text
+    make(tmp_path, {"d.txt": '["cut", "sho'})
+    assert [row["tags"] for row in list_once(tmp_path, "stored")[0]] == [["boat"], [], ["sky"], []]
+    with pytest.raises(DistldaError, match="The tags of 2 images cannot be read"):
+        tags(tmp_path)
+
+
+def test_tags_are_read_again_only_when_their_file_changed(tmp_path, monkeypatch):
+    def save(word):
+        Image.new("RGB", (8, 8)).save(tmp_path / "in/b.jpg", xmp=xmp([word]))
+        make(tmp_path, {"in/a.xmp": xmp([word])})
+        for name in ("a.xmp", "b.jpg"):  # as `exiftool -P` does
+            os.utime(tmp_path / "in" / name, (1, 1))
+
+    make(tmp_path, {"in/a.jpg": b"", "in/c.jpg": b"", "in/c.txt": "sea"})
+    save("cat")
+    before = rows_of(list_in(tmp_path / "work", tmp_path / "in"))
+    time.sleep(0.02)  # The file system's clock moves in steps.
+    save("dog")
+    read, original = [], notes.read_note
+    monkeypatch.setattr(notes, "read_note", lambda f, e: read.append(f.url) or original(f, e))
+    assert list_in(tmp_path / "work", tmp_path / "in", "unused").tagged == 0
+    after = rows_of(list_in(tmp_path / "work", tmp_path / "in"))
+    assert [row["tags"] for row in after] == [["dog"], ["dog"], ["sea"]]
+    assert [row["key"] for row in after] == [row["key"] for row in before]
+    assert read == [f"{tmp_path}/in/a.xmp", f"{tmp_path}/in/b.jpg"]
+
+
+@pytest.mark.timeout(20)
+def test_a_pipe_is_never_opened(tmp_path):
+    make(tmp_path, {"a.jpg": b"", "a.txt": "sea"})
+    for name in ("a.xmp", "a.jpg.txt", "a.xml", "b.jpg", "metadata.csv", ".distlda-export.json"):
+        os.mkfifo(tmp_path / name)
+    rows, _ = list_once(tmp_path)
+    assert [(row["tags"], row["version"] == "missing") for row in rows] == [
+        (["sea"], False),
+        ([], True),
+    ]
+
+
+def test_bins_snapshots_and_previews_are_left_out(tmp_path, caplog):
+    caplog.set_level("INFO")
+    others = ("#recycle", "#snapshot/1", "@Recycle", "@Recently-Snapshot", "$Recycle.Bin/S-1")
+    others += ("cat/@eaDir", "lost+found", "A Previews.lrdata/0", "My.photoslibrary/originals")
+    make(tmp_path, {f"{folder}/a.jpg": b"" for folder in (*others, "cat", "recycler")})
+    assert tags(tmp_path) == {"cat/a.jpg": ["cat"], "recycler/a.jpg": ["recycler"]}
+    assert "Left out as bins, snapshots or previews: #recycle, #snapshot" in caplog.text
+    assert list(tags(tmp_path / "My.photoslibrary/originals")) == ["a.jpg"]
+
+
+def test_an_unreadable_folder_stops_the_listing_unless_it_is_left_out(tmp_path, monkeypatch):
+    def listdir(path, real=os.listdir):  # File modes would not stop a test that runs as root.
+        if path.endswith(("lost+found", "private")):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    make(tmp_path, dict.fromkeys(("a.jpg", "lost+found/a.jpg", "private/a.jpg"), b""))
+    monkeypatch.setattr(os, "listdir", listdir)
+    assert list(tags(tmp_path, exclude="private")) == ["a.jpg"]
+    with pytest.raises(DistldaError, match=r"may not read the folder .*private.*--exclude"):
+        tags(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("folders", "are_tags"),
+    [
+        (["Photos from 2019", "Photos from 2020"], False),
+        (["Fotos von 2019", "Hochzeit"], False),
+        (["Ảnh từ năm 2019", "Ảnh từ năm 2020"], False),
+        (["2019年の写真", "旅行"], False),
+        (["01 January", "02 February"], False),
+        (["Audi A5 Coupe 2012", "BMW X5 SUV 2007"], True),
+        (["n01440764", "n02019213"], True),
+        (["class 0", "class 1"], True),
+    ],
+)
+def test_folders_that_are_named_for_a_time_are_no_tags(tmp_path, folders, are_tags):
+    make(tmp_path, {f"{folder}/a.jpg": b"" for folder in folders})
+    assert any(tags(tmp_path).values()) == are_tags
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"metadata.jsonl": '{"file_name": "day/a.jpg", "tags": ["cat", "sea"]}\n'},
+        {"metadata.csv": "\ufefffile_name,label\r\nday\\a.jpg,cat;sea\r\n"},
+        {"day/metadata.csv": "image,tags\n./a.jpg,cat\na.jpg,sea\n"},
+    ],
+)
+def test_a_metadata_file_wins_over_the_folders(tmp_path, metadata):
+    make(tmp_path, {"day/a.jpg": b"", "night/b.jpg": b""} | metadata)
+    assert tags(tmp_path) == {"day/a.jpg": ["cat", "sea"], "night/b.jpg": []}
+    assert list_once(tmp_path)[1] == {}
+    assert tags(tmp_path, tags_from="folders")["day/a.jpg"] == ["day"]
+
+
+@pytest.mark.parametrize("text", ["file_name,text\nday/a.jpg,A cat sits.\n", "id,age\na,3\n"])
+def test_a_metadata_file_with_no_tags_leaves_the_folders_in_doubt(tmp_path, text):
+    make(tmp_path, {"day/a.jpg": b"", "night/b.jpg": b"", "metadata.csv": text})
+    with pytest.raises(DistldaError, match=r"metadata\.csv .*--tags-from folders"):
+        list_once(tmp_path, "stored")
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "names"),
+    [
+        ("in", "in", {"in/classes.txt": "\ufeffcat\r\nno\r\n\r\n"}),
+        ("in/obj_train_data", "in/obj_train_data", {"in/obj.names": "cat\nno"}),
+        ("in/images/val", "in/labels/val", {"in/coco8.yaml": "names:\n  1: no\n  0: cat"}),
+        ("in/images", "in/labels", {"data.yaml": "nc: 2\nnames: [cat, no]", "in/x.yml": "a: ["}),
+    ],
+)
+def test_yolo_labels_are_named_by_their_class_list(tmp_path, images, labels, names):
+    make(tmp_path, {f"{images}/{name}.jpg": b"" for name in ("a.rf.1", "b", "c")} | names)
+    boxes = {"a.rf.1": "0 0.5 0.5 0.2 0.2", "b": "1 0 0 1 0 1 1\r\n0 .1 .1 1e-2 .1\r\n", "c": ""}
+    make(tmp_path, {f"{labels}/{name}.txt": text for name, text in boxes.items()})
+    assert list(tags(tmp_path / "in").values()) == [["cat"], ["cat", "no"], []]
+
+
+def test_the_log_says_how_tags_were_read_and_counts_no_sidecar_as_unused(tmp_path, caplog):
+    caplog.set_level("INFO")
+    make(tmp_path, dict.fromkeys(("a.jpg", "b.jpg", "c.jpg", "readme.txt"), b""))
+    make(tmp_path, {"a.txt": "sea, blue sky", "b.xmp": xmp(["cat"])})
+    list_once(tmp_path)
+    assert caplog.messages == [
+        "Other files, not used: 1 .txt.",
+        "2 of 3 images have tags, from .txt sidecars, split at ',' and .xmp sidecars: "
+        "'a.jpg' has 'sea', 'blue sky'; 'b.jpg' has 'cat'.",
+    ]

@@ -1,17 +1,19 @@
 """WebDataset shards, and the three layouts that img2dataset writes."""
 
 import csv
-import io
 import json
-import tarfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import distlda
-from distlda.sources import shards
+from distlda.sources import named_files, shards
+from distlda.sources.fetch import fetch
+from distlda.sources.kinds import names_start_at
+from distlda.sources.listing import to_entries
 from tests.support.commands import assert_same_tags, read_result
+from tests.support.listings import list_in, list_once, make, rows_of, write_tar
 
 
 @pytest.fixture
@@ -22,14 +24,6 @@ def samples(collection):
         (f"{i:09d}", (collection / row["image"]).read_bytes(), row["tags"])
         for i, row in enumerate(rows)
     ]
-
-
-def write_tar(path, members):
-    with tarfile.open(path, "w") as tar:
-        for name, data in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
 
 
 def write_shards(folder, samples, layout):
@@ -111,3 +105,84 @@ def test_a_cut_shard_is_named_and_drops_nothing(weights, tmp_path, kept):
     shard.write_bytes(shard.read_bytes()[:kept])
     with pytest.raises(distlda.DistldaError, match=r"a\.tar is not a whole"):
         distlda.ingest(shard, tmp_path / "store", weights=weights)
+
+
+def test_names_with_dots_keep_their_own_tags(tmp_path):
+    images = ["shot 10.15.02", "shot 10.48.30", "shot 10", "shot 10.7", "j.doe", "j.roe", "j.poe"]
+    members = {f"{name}.jpg": b"" for name in (*images, "s.left", "s.right", "t", "u.input")}
+    members |= {
+        f"{name}.txt": name.encode() for name in images if name not in ("shot 10.7", "j.poe")
+    }
+    members |= {"s.cls": b"3", "t.meta.json": b'{"tags": ["4"]}', "u.output.cls": b"5"}
+    write_tar(tmp_path / "a.tar", members | {"__MACOSX/a.jpg": b"", "#recycle/a.jpg": b""})
+    found = {row["member"][:-4]: row["tags"] for row in list_once(tmp_path / "a.tar")[0]}
+    assert found == {name: [name] for name in images} | {
+        "shot 10.7": [],
+        "j.poe": [],
+        "s.left": ["3"],
+        "s.right": ["3"],
+        "t": ["4"],
+        "u.input": ["5"],
+    }
+
+
+@pytest.mark.usefixtures("small_parts")
+def test_images_stay_in_the_order_of_their_shard(tmp_path, monkeypatch):
+    names = [f"{number * 37 % 101}.jpg" for number in range(101)]
+    for shard in "ab":
+        write_tar(tmp_path / f"{shard}.tar", dict.fromkeys(names, b"x"))
+    listing = list_in(tmp_path / "work", tmp_path / "*.tar")
+    assert [row["member"] for row in rows_of(listing)] == names * 2
+    monkeypatch.delattr(shards, "read_members")
+    assert list_in(tmp_path / "work", tmp_path / "*.tar") == listing
+
+
+def hugging_face_table(paths, labels):
+    cells = [{"bytes": b"image %d" % row, "path": path} for row, path in enumerate(paths)]
+    cell = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    features = {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    return pa.table({"image": pa.array(cells, cell), "label": labels}, metadata=metadata)
+
+
+def test_images_inside_hugging_faces_parquet(tmp_path):
+    pq.write_table(hugging_face_table(["b.jpg", "a.jpg"], [1, 0]), tmp_path / "0.parquet")
+    rows, _ = list_once(tmp_path / "0.parquet")
+    assert [(row["image"], row["tags"]) for row in rows] == [("b.jpg", ["dog"]), ("a.jpg", ["cat"])]
+    table = hugging_face_table(["a.jpg", None] * 150, [0, 1] * 150)
+    pq.write_table(table, tmp_path / "1.parquet", row_group_size=130)
+    rows, _ = list_once(tmp_path)
+    assert len({row["image"] for row in rows}) == len({row["key"] for row in rows}) == 302
+    assert rows[2]["image"] == "1.parquet/1/a.jpg"
+    wanted = [3, 64, 129, 260, 299, 5]
+    entries = to_entries(pa.Table.from_pylist([rows[2 + row] for row in wanted]))
+    assert list(fetch(entries)) == [b"image %d" % row for row in wanted]
+
+
+@pytest.mark.usefixtures("small_parts")
+def test_a_folder_of_parquet_parts_is_one_manifest(tmp_path, monkeypatch):
+    monkeypatch.setattr(named_files, "ROWS_PER_PIECE", 2)
+    parts = {
+        "day=1/part-0.parquet": {
+            "a.jpg": "sea; sky",
+            "b.jpg": "sea; sun",
+            "c.jpg": "Paris, France",
+        },
+        "day=2/part-0.parquet": {"a.jpg": "boat"},
+        "_temporary/0/part-0.parquet": {"unfinished.jpg": "sea"},
+    }
+    make(tmp_path, {"table/_SUCCESS": b"", "a.jpg": b"abc"})
+    for name, rows in parts.items():
+        make(tmp_path / "table", {name: b""})
+        table = pa.table({"image": list(rows), "tags": list(rows.values())})
+        pq.write_table(table, tmp_path / "table" / name, row_group_size=1)
+    rows, _ = list_once(tmp_path / "table")
+    assert [(row["image"], row["tags"], row["size"]) for row in rows] == [
+        ("a.jpg", ["sea", "sky", "boat"], 3),
+        ("b.jpg", ["sea", "sun"], 0),
+        ("c.jpg", ["Paris, France"], 0),
+    ]
+    assert names_start_at(str(tmp_path / "table")) == str(tmp_path)
+    make(tmp_path, {"table/_delta_log/0.json": "{}"})
+    with pytest.raises(distlda.DistldaError, match="Delta table"):
+        list_once(tmp_path / "table")

@@ -1,5 +1,7 @@
 """Listing a source in this thread, with no store."""
 
+import io
+import tarfile
 import tempfile
 
 import pyarrow as pa
@@ -7,6 +9,20 @@ import pyarrow as pa
 from distlda.engine.engine import Engine
 from distlda.keywords.tagged_listing import list_with_tags
 from distlda.sources.reading import Reading
+
+
+def make(folder, contents):
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w") as tar:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
 
 
 def list_in(folder, source, use="needed", **options):
