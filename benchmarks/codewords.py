@@ -1,6 +1,7 @@
 """Corr-LDA and LDA: accuracy on codewords, and speed against their peers."""
 
 import time
+from importlib.util import find_spec
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,19 +9,18 @@ from sklearn.model_selection import KFold
 from threadpoolctl import threadpool_limits
 
 import distlda
+from benchmarks.em import write_features
 from benchmarks.harness import arguments, command, feature_stores, fresh, report, timed
 from distlda.evaluation.metrics import measure
 from distlda.methods.corr_lda import inference
 from distlda.methods.data import tag_matrix
-from distlda.pipeline.scoring import LoadedModel
 from distlda.sources.reading import Reading
 from distlda.sources.tables.arff import read_arff
-from distlda.storage.arrays import read_group
-from distlda.storage.model import ModelFolder
-from distlda.storage.store import FeatureStore
 from tests.support import twins
+from tests.support.generated import planted, planted_bags
 
 TOPICS = 100
+TIMED_ITEMS = 1500
 
 
 def judged(name, train, test, model, *options):
@@ -31,27 +31,42 @@ def judged(name, train, test, model, *options):
 
 
 def blobs(found):
+    if found.tiny:
+        features, has_tag, _ = planted(100)
+        lists = [[f"tag{tag}" for tag in np.flatnonzero(row)] for row in has_tag]
+        train, test = (
+            write_features(
+                found.work / f"{start}.parquet", features[start::2], tags=lists[start::2]
+            )
+            for start in (0, 1)
+        )
+        judged("generated vectors", train, test, found.work / "blobs-model")
+        return
     train, test = (found.data / f"corel5k-blobs/Corel5k-{s}-sparse.arff" for s in ("train", "test"))
     judged("Corel-5K blobs", train, test, found.work / "blobs-model")
 
 
 def photos(found):
+    if found.tiny:  # It would only repeat `blobs`, with the encoder's download.
+        return
     stores = feature_stores(found, "corel5k", "dinov2-patches")
     judged("Corel-5K patch codewords", *stores, found.work / "patches-model")
 
 
+def patch_counts(found):
+    """The codewords and the tags of Corel-5K's training photos."""
+    dataset = distlda.open_store(feature_stores(found, "corel5k", "dinov2-patches")[0])
+    frames = np.split(dataset["frames"].values, dataset["length"].values.cumsum()[:-1])
+    lists = [cell.split(";") for cell in dataset["tags"].values]
+    vocabulary = sorted(set().union(*lists) - {""})
+    return distlda.Codebook().fit_transform(frames), tag_matrix(lists, vocabulary)
+
+
 def e_step(found):
-    """On the training photos' codewords, at K = 256, in batches that NumPy's arrays can hold."""
-    store, _ = feature_stores(found, "corel5k", "dinov2-patches")
-    path = fresh(found.work / "e-step-model")
-    command("train", store, path, "--method", "corr-lda", "--set", "topics=256")
-    folder = ModelFolder(str(path)).open()
-    model = LoadedModel(folder.model, folder.part_urls, folder.descriptor.spec)
-    table, counts = model.read(FeatureStore(str(store)).open().index().partitions(1500, True)[0])
-    tags, arrays = (
-        tag_matrix(table["tags"].to_pylist(), model.tags),
-        read_group(folder.part_urls["shared"]),
-    )
+    """At K = 256, in batches that NumPy's arrays can hold."""
+    counts, tags = planted_bags(100)[:2] if found.tiny else patch_counts(found)
+    arrays = distlda.CorrLDA(8 if found.tiny else 256).fit(counts, tags).arrays_["shared"]
+    counts, tags = counts[:TIMED_ITEMS], tags[:TIMED_ITEMS]
     pi, beta = (inference.smoothed(arrays[name], 0.02) for name in ("word_counts", "tag_counts"))
     alpha, limits = arrays["alpha"], (inference.ROUNDS, inference.TOLERANCE)
 
@@ -134,13 +149,15 @@ def tomotopy_sweeps(counts):
         yield lambda: model.train(10, workers=2), topics
 
 
-def lda(found):
+def ap_counts(found):
     distlda.ingest(found.data / "ap/ap.dat", store := fresh(found.work / "ap.store"))
     dataset = distlda.open_store(store).load()
     starts = np.concatenate([[0], dataset["length"].values.cumsum()])
-    counts = csr_array(
-        (dataset["counts"].values.astype(float), dataset["codewords"].values, starts)
-    )
+    return csr_array((dataset["counts"].values.astype(float), dataset["codewords"].values, starts))
+
+
+def lda(found):
+    counts = planted_bags(120)[0] if found.tiny else ap_counts(found)
     is_test = np.arange(counts.shape[0]) % 10 == 0
     used = counts[~is_test].sum(axis=0) > 0
     train, test = counts[~is_test][:, used], counts[is_test][:, used]
@@ -161,16 +178,23 @@ def lda(found):
 
     distlda.LDA(2, iterations=1).fit(train)  # Loads the compiled kernel.
     curves = {"distlda": []}
-    for iterations in (0, 1, 2, 4, 8, 16, None):
+    for iterations in (0, 1) if found.tiny else (0, 1, 2, 4, 8, 16, None):
         seconds, model = timed(
             lambda n=iterations: distlda.LDA(TOPICS, iterations=n, word_smoothing=0.05).fit(train),
             3,
         )
         curves["distlda"].append((seconds, completion_perplexity(model.components_, seen, unseen)))
-    curves["scikit-learn, batch"] = curve(scikit_learn_passes(train, online=False), 25)
-    curves["scikit-learn, online"] = curve(scikit_learn_passes(train, online=True), 10)
-    curves["gensim"] = curve(gensim_passes(train), 25)
-    curves["tomotopy"] = curve(tomotopy_sweeps(train), 30)
+    peers = {
+        "scikit-learn, batch": ("sklearn", scikit_learn_passes(train, online=False), 25),
+        "scikit-learn, online": ("sklearn", scikit_learn_passes(train, online=True), 10),
+        "gensim": ("gensim", gensim_passes(train), 25),
+        "tomotopy": ("tomotopy", tomotopy_sweeps(train), 30),
+    }
+    for name, (package, steps, count) in peers.items():
+        if find_spec(package):
+            curves[name] = curve(steps, 2 if found.tiny else count)
+        else:
+            report(f"LDA: {name}", skipped="not installed")
 
     def time_to(name, target):
         return next((seconds for seconds, value in curves[name] if value <= target), np.inf)
@@ -186,24 +210,28 @@ def lda(found):
         )
 
 
-def cal500(found):
+def read_cal500(found):
     (batch,) = read_arff(str(found.data / "cal500/cal500.arff"), Reading())
-    tags, features = batch.tags.to_pylist(), batch.blocks[0].toarray()
-    vocabulary = sorted(set().union(*tags))
-    truth, results = tag_matrix(tags, vocabulary), []
+    lists = batch.tags.to_pylist()
+    return batch.blocks[0].toarray(), tag_matrix(lists, sorted(set().union(*lists)))
+
+
+def cal500(found):
+    features, truth = planted(60)[:2] if found.tiny else read_cal500(found)
+    truth, results = csr_array(truth), []
     for fit, held in KFold(5, shuffle=True, random_state=0).split(features):
         standard = (features - features[fit].mean(axis=0)) / features[fit].std(axis=0)
         frequency = np.tile(truth[fit].mean(axis=0), (len(held), 1))
         scores = distlda.CsGMLDA().fit(standard[fit], truth[fit]).predict_proba(standard[held])
         results.append([measure(s, truth[held], 0.5)["map"] for s in (scores, frequency)])
     report(
-        "CAL500, five folds",
+        "generated, five folds" if found.tiny else "CAL500, five folds",
         **dict(zip(("map", "by_frequency"), np.mean(results, axis=0), strict=True)),
     )
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (blobs, photos, e_step, lda, cal500)}
-    given = arguments(__doc__, list(parts))
+    given = arguments(__doc__, list(parts), has_tiny=True)
     for name in given.only:
         parts[name](given)

@@ -1,26 +1,32 @@
-"""csGM-LDA at K = 300, D = 640 on Corel-5K, against NumPy: E-step, iteration and annotation."""
+"""csGM-LDA against NumPy, what an EM pass sends between workers, and very many or rare tags."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from distributed import Client
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 import distlda
-from benchmarks.generated import write_store
-from benchmarks.harness import arguments, command, feature_stores, fresh, report, settings, timed
+from benchmarks.harness import arguments, command, feature_stores, fresh, report, timed
 from distlda.engine.checkpoints import Checkpoints
-from distlda.engine.em import Schedule, run_em
+from distlda.engine.em import Schedule, iterate, run_em
 from distlda.engine.engine import Engine
-from distlda.engine.tasks import constant
+from distlda.engine.tasks import constant, task
+from distlda.methods.csgm_lda.method import METHOD
 from distlda.methods.csgm_lda.monte_carlo import draw_thetas
-from distlda.methods.csgm_lda.parameters import DIMENSIONS, project
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.csgm_lda.steps import CsGmSteps, infer
-from distlda.methods.data import Rows, tag_matrix
-from distlda.storage.arrays import read_group
-from distlda.storage.model import ModelFolder
+from distlda.methods.data import Rows, Size, tag_matrix
 from tests.support import twins
+from tests.support.generated import planted
+from tests.support.servers import dask_cluster
 
-ITERATIONS = 10
-ANNOTATED = 100_000
+
+def learnt_groups(estimator):
+    """The groups that EM changes, in the order that the steps take them."""
+    groups = estimator.arrays_
+    return {name: groups[name] for name in groups if name == "shared" or name.startswith("block-")}
 
 
 def time_e_step(steps, model, dense, rows):
@@ -31,9 +37,8 @@ def time_e_step(steps, model, dense, rows):
     posterior = infer(model, rows, steps.settings.shortlist)
     eta = np.tile(model.alpha, (len(lists), 1))
     eta[posterior.image, posterior.topic] = posterior.eta
-    direct = np.array(
-        [twins.infer_one(dense, rows.features[i], lists[i], 10)[0] for i in range(500)]
-    )
+    pairs = zip(rows.features[:500], lists, strict=False)
+    direct = np.array([twins.infer_one(dense, v, tags, 10)[0] for v, tags in pairs])
     report(
         "E-step",
         ms_per_image=1e3 * ours / len(lists),
@@ -44,37 +49,42 @@ def time_e_step(steps, model, dense, rows):
     return numpy
 
 
-def time_iteration(steps, parts, rows, folder, numpy):
+def time_iteration(steps, groups, rows, folder, numpy, iterations):
     """Each pass loads the model, runs the E-step and the M-step, and commits a checkpoint."""
     with Engine(workers=1) as engine:
         partitions = engine.persist(constant(rows))
-        saved = Checkpoints(engine, str(folder), DIMENSIONS)
-        seed = saved.save({name: constant(part) for name, part in parts.items()})
+        saved = Checkpoints(engine, str(folder), METHOD.DIMENSIONS)
+        seed = saved.save({name: constant(group) for name, group in groups.items()})
 
-        def run(iterations):
+        def run(count):
             return run_em(
-                engine, steps, saved, seed, partitions, partitions, Schedule(iterations, False)
+                engine, steps, saved, seed, partitions, partitions, Schedule(count, False)
             )
 
         run(1)
-        seconds = timed(lambda: run(1 + ITERATIONS))[0] / ITERATIONS
+        seconds = timed(lambda: run(1 + iterations))[0] / iterations
     report("EM iteration", seconds=seconds, numpy_seconds=numpy, ratio=numpy / seconds)
 
 
-def time_annotation(work, folder, dense, features, v):
-    rng = np.random.default_rng(0)
+def write_features(path, features, **columns):
+    vectors = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
+    pq.write_table(pa.table({"features": vectors, **columns}), path, row_group_size=8192)
+    return path
 
-    def batch(size):
-        noise = rng.normal(0, 0.005, (size, features.shape[1])).astype(np.float32)
-        return rng.choice(features, size) + noise, [[]] * size
 
-    batches = (batch(ANNOTATED // 8) for _ in range(8))
-    store = write_store(fresh(work / "em.store"), folder.descriptor.to_json(), batches)
+def time_annotation(found, chosen, features, lists, dense, v):
+    work, rng = found.work, np.random.default_rng(0)
+    model, store = fresh(work / "em-model"), fresh(work / "em.store")
+    tagged = write_features(work / "em-train.parquet", features, tags=lists)
+    distlda.train(tagged, model, method="csgm-lda", settings=chosen)
+    many = rng.choice(features, 500 if found.tiny else 100_000)
+    many += 0.005 * rng.standard_normal(many.shape, np.float32)
+    distlda.ingest(write_features(work / "em-many.parquet", many), store)
     thetas = draw_thetas(dense.alpha, 64, 0)
     direct = timed(lambda: [twins.monte_carlo_scores(dense, x, thetas) for x in v[:20]])[0] / 20
-    for cores in (1, 2):
-        words = ("annotate", folder.url, store, fresh(work / "em.csv"), "--top-k", 5)
-        ours = command(*words, cores=cores)["wall"] / ANNOTATED
+    for cores in (1,) if found.tiny else (1, 2):
+        words = ("annotate", model, store, fresh(work / "em.csv"), "--top-k", 5)
+        ours = command(*words, cores=cores)["wall"] / len(many)
         report(
             f"annotate, {cores} cores",
             ms_per_image=1e3 * ours,
@@ -83,22 +93,108 @@ def time_annotation(work, folder, dense, features, v):
         )
 
 
-if __name__ == "__main__":
-    found = arguments(__doc__)
-    store, _ = feature_stores(found, "corel5k")
-    chosen = settings(topics=300, components=640, iterations=1, keep="last")
-    command("train", store, fresh(found.work / "em-model"), "--method", "csgm-lda", *chosen)
-    folder = ModelFolder(str(found.work / "em-model")).open()
-    parts = {name: read_group(url) for name, url in folder.part_urls.items()}
-    dataset = distlda.open_store(store).load()
-    dataset = dataset.isel(image=dataset["tags"].values != "")
-    v = project(dataset["features"].values, parts.pop("projection"))
-    tags = tag_matrix([cell.split(";") for cell in dataset["tags"].values], folder.model["tags"])
-    rows = Rows(v, tags, np.arange(len(v), dtype=np.uint64))
-    steps = CsGmSteps(Settings(**folder.model["settings"]), tags.shape[1], len(parts) - 1)
-    model = steps.assemble(*parts.values())
+def against_numpy(found):
+    """At K = 300 and D = 640 on Corel-5K: the E-step, an iteration and annotation."""
+    if found.tiny:
+        features, has_tag, _ = planted(200)
+        lists = [[f"tag{tag}" for tag in np.flatnonzero(row)] for row in has_tag]
+    else:
+        dataset = distlda.open_store(feature_stores(found, "corel5k")[0]).load()
+        dataset = dataset.isel(image=dataset["tags"].values != "")
+        features, lists = dataset["features"].values, [c.split(";") for c in dataset["tags"].values]
+    chosen = {"topics": 6 if found.tiny else 300, "components": 640, "iterations": 1}
+    chosen |= {"keep": "last"}
+    estimator = distlda.CsGMLDA(**chosen).fit(features, lists)
+    tags, groups = tag_matrix(lists, estimator.classes_), learnt_groups(estimator)
+    rows = Rows(features, tags, np.arange(len(lists), dtype=np.uint64))
+    rows = METHOD.transform(rows, estimator.arrays_["projection"])
+    steps = CsGmSteps(Settings(**estimator.settings_), tags.shape[1], len(groups) - 1)
+    model = steps.assemble(*groups.values())
     dense = twins.densify(model, np.float32)
     with threadpool_limits(1):
         numpy = time_e_step(steps, model, dense, rows)
-        time_iteration(steps, parts, rows, fresh(found.work / "em-checkpoints"), numpy)
-        time_annotation(found.work, folder, dense, dataset["features"].values, v)
+        folder = fresh(found.work / "em-checkpoints")
+        time_iteration(steps, groups, rows, folder, numpy, 1 if found.tiny else 10)
+    time_annotation(found, chosen, features, lists, dense, rows.features)
+
+
+def generated_rows(count, seed, tags, width):
+    """Each row has three tags, of which some are far commoner than others, and a scene."""
+    world, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
+    moves, scenes = (world.standard_normal((n, width), np.float32) for n in (tags, 16))
+    drawn = (tags * rng.random(3 * count) ** 2).astype(int)
+    has_tag = csr_array(
+        (np.ones(3 * count, bool), (np.arange(count).repeat(3), drawn)), (count, tags)
+    )
+    features = rng.standard_normal((count, width), np.float32) + rng.choice(scenes, count)
+    features += 0.3 * (has_tag @ moves)
+    return Rows(features, has_tag, rng.integers(2**64, size=count, dtype=np.uint64))
+
+
+def traffic(found):
+    """One pass at K = 16 over generated rows, which are made on the workers as if read there."""
+    shape = {"tags": 30, "width": 16} if found.tiny else {"tags": 1000, "width": 256}
+    sample = generated_rows(500 if found.tiny else 5000, 0, **shape)
+    fixed = {name: Settings().value(name) for name in Settings.SEARCHED}
+    estimator = distlda.CsGMLDA(16, iterations=0, **fixed).fit(sample.features, sample.tags)
+    chosen, figures = Settings(**estimator.settings_), []
+    with dask_cluster(2, memory_limit="3GB") as address, Client(address) as client:
+        client.wait_for_workers(2)
+
+        def counters():
+            sent = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+            tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+            return np.array([sum(sent.values()), tasks])
+
+        for images in (2000, 20_000) if found.tiny else (200_000, 2_000_000):
+            uses = sample.tags.sum(axis=0) * images // len(sample.identity)
+            size = Size(images, shape["width"], uses, 4 * shape["width"], 0, len(sample.identity))
+            rows = METHOD.partition_rows(size, chosen, 2)
+            with Engine() as engine:
+                groups = {name: constant(one) for name, one in learnt_groups(estimator).items()}
+                projection = constant(estimator.arrays_["projection"])
+                partitions = [
+                    task(
+                        METHOD.transform,
+                        task(generated_rows, count=rows, seed=n, **shape),
+                        projection,
+                    )
+                    for n in range(-(-images // rows))
+                ]
+                before = counters()
+                updated, _ = iterate(engine, METHOD.steps(size, chosen), groups, partitions)
+                engine.persist(*updated.values())
+                sent, tasks = counters() - before
+            figures.append(sent)
+            report(f"EM pass, {images:,} rows", moved_gb=sent / 1e9, tasks=int(tasks))
+    report("EM pass, ten times the rows", moved_ratio=figures[1] / figures[0])
+
+
+def many_tags(found):
+    """The default method on generated rows."""
+    tags, images = (600, 600) if found.tiny else (15_000, 30_000)
+    rows = generated_rows(images, 0, tags, 16 if found.tiny else 128)
+    seconds, model = timed(lambda: distlda.Auto().fit(rows.features, rows.tags))
+    report(f"{tags:,} tags", images=images, seconds=seconds, map=model.report_["held_out"]["map"])
+
+
+def rare_tags(found):
+    """The default method on well-separated generated rows, where 30 tags have three each."""
+    rng = np.random.default_rng(0)
+    centres, rare = 2 * rng.normal(size=(50, 64)), np.arange(20, 50)
+
+    def rows(tag):
+        return centres[tag] + rng.normal(size=(len(tag), 64)), np.eye(50, dtype=bool)[tag]
+
+    tag = np.concatenate([rng.integers(20, size=400 if found.tiny else 61_200), rare.repeat(3)])
+    features, truth = rows(rare.repeat(20))
+    given = distlda.Auto().fit(*rows(tag)).predict(features)
+    recall, precision = given[truth].mean(), given[truth].sum() / max(1, given.sum())
+    report("tags with three examples", images=len(tag), recall=recall, precision=precision)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (against_numpy, traffic, many_tags, rare_tags)}
+    given = arguments(__doc__, list(parts), has_tiny=True)
+    for name in given.only:
+        parts[name](given)

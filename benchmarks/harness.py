@@ -1,6 +1,7 @@
 """Timing, peak memory and reporting."""
 
 import argparse
+import atexit
 import json
 import os
 import platform
@@ -17,15 +18,24 @@ from pathlib import Path
 import psutil
 
 
-def arguments(description, parts=(), **extra):
+def arguments(description, parts=(), has_tiny=False, **extra):
+    """With `has_tiny`, `--tiny` may stand in for the two folders."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=lambda path: Path(path).resolve(), help="the data sets")
-    parser.add_argument("work", type=lambda path: Path(path).resolve(), help="a scratch folder")
+    folder = {"type": lambda path: Path(path).resolve(), "nargs": "?" if has_tiny else None}
+    parser.add_argument("data", help="the data sets", **folder)
+    parser.add_argument("work", help="a scratch folder", **folder)
+    if has_tiny:
+        parser.add_argument("--tiny", action="store_true", help="seconds, on generated input")
     if parts:
         parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     for name, default in extra.items():
         parser.add_argument(f"--{name.replace('_', '-')}", default=default, type=type(default))
     found = parser.parse_args()
+    if found.work is None:
+        if not found.tiny:
+            parser.error("give the data sets and a scratch folder, or --tiny")
+        found.work = Path(tempfile.mkdtemp())
+        atexit.register(shutil.rmtree, found.work)
     found.work.mkdir(parents=True, exist_ok=True)
     details = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     name = re.search(r"model name\s*: (.*)", details)
