@@ -14,8 +14,10 @@ import pyarrow as pa
 
 from distlda.errors import DistldaError, UnclearTagsError, UnreachableError
 from distlda.keywords import yolo
+from distlda.keywords.journal import added_tags
 from distlda.keywords.notes import Note, NoteFile
-from distlda.keywords.sidecars import Owners, is_one_picture, read_journal, without_added
+from distlda.keywords.sidecars import Owners, is_one_picture
+from distlda.keywords.text_sidecar import without_added
 from distlda.sources.folders import in_images_folder, name_in, to_files
 from distlda.sources.listing import MISSING
 from distlda.sources.manifest import read_manifest
@@ -213,9 +215,9 @@ def read_embedded(images: Slice, notes: NoteFile, reading: Reading, step: int = 
 def read_journals(root: str, journals: list[File]) -> Iterator[Found]:
     for journal in journals:
         claims, folder = Claims(), posixpath.dirname(name_in(root, journal.url))
-        for name, entry in read_journal(files.read(journal.url), journal.url).items():
+        for name, tags in added_tags(files.read(journal.url), journal.url).items():
             if suffix_of(name) == ".txt":
-                claims.add(ADDED, [posixpath.join(folder, name)], entry["added"])
+                claims.add(ADDED, [posixpath.join(folder, name)], tags)
         yield claims.found()
 
 

@@ -10,7 +10,8 @@ import xxhash
 
 from distlda.errors import DamageError, DistldaError, UnreachableError
 from distlda.keywords import xmp
-from distlda.keywords.sidecars import embedded_keywords
+from distlda.keywords.embedded import embedded_keywords
+from distlda.keywords.journal import MAX_SIDECAR_BYTES
 from distlda.sources.annotations import read_voc
 from distlda.sources.folders import SIDECAR_SUFFIXES
 from distlda.sources.scans import fingerprint, read_record
@@ -22,8 +23,7 @@ from distlda.storage.files import suffix_of
 from distlda.storage.tables import read_parquet, write_parquet
 
 # Raise it when `read_note` comes to give something else, so that no old note is used.
-NOTE_FORMAT = 1
-MAX_SIDECAR_BYTES = 64 * 2**20
+NOTE_FORMAT = 2
 CORE_SECONDS_PER_NOTE = 5e-4
 # A note under "error" says why the file cannot be read. It is not kept, since that may pass.
 Note = dict[str, Any]

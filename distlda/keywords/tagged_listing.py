@@ -105,7 +105,7 @@ def _tag_folder(reader: FolderReader, listing: Listing, use: TagUse) -> Listing:
 
 def _origin(kind: str, rules: Rules) -> str:
     mark = {"space": "spaces", "none": "line ends", "lines": "line ends"}
-    split = f", split at {mark.get(rules.separator, repr(rules.separator))}"
+    split = f" split at {mark.get(rules.separator, repr(rules.separator))}"
     return _ORIGINS[kind] + (split if kind == claims.TXT else "")
 
 
@@ -172,15 +172,15 @@ def _report_problems(found: Scan, tagged: list[Tagged], listing: Listing, use: T
     problems = [problem for one in tagged for problem in one.problems][:PROBLEMS_SHOWN]
     is_skewed = unread > max(1, MOST_UNREAD * (unread + listing.tagged))
     if unread and use == "needed" and (is_skewed or not listing.tagged):
-        raise UnclearTagsError(f"The tags of {unread:,} images cannot be read. {problems[0]}")
+        raise UnclearTagsError(f"Images whose tags cannot be read: {unread:,}. {problems[0]}")
     if unread:
-        log.warning("%d images count as untagged, since their tags cannot be read.", unread)
+        log.warning("Images that count as untagged, since their tags cannot be read: %d.", unread)
     warnings = found.slices[claims.WARNING]
     shown = read_slice(warnings[0])["text"][:PROBLEMS_SHOWN].to_pylist() if warnings else []
     for problem in (*problems, *shown):
         log.warning("%s", problem)
     if (more := sum(one.rows for one in warnings) - len(shown)) > 0:
-        log.warning("%d more files have such a problem.", more)
+        log.warning("More files with such a problem: %d.", more)
 
 
 def _consider_folders(reader: FolderReader, listing: Listing, beside: Scan) -> Listing:

@@ -1,23 +1,24 @@
 """From the claims about the images of one part to their tags."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from distlda.errors import UnclearTagsError
-from distlda.keywords import claims
+from distlda.keywords import claims, xmp
 from distlda.keywords.folder_names import folders_of
 from distlda.sources.parts import ListingPart, write_part
 from distlda.sources.slices import Range, Slice
-from distlda.sources.tags import TAG_LISTS, split_cells, tag_key
+from distlda.sources.tags import TAG_LISTS, split_cells
 
 PROBLEMS_SHOWN = 5
 # The kinds of claim that give tags, in the order that an image's tags have.
 TAG_KINDS = (claims.METADATA, claims.VOC, claims.YOLO, claims.TXT, claims.XMP, claims.EMBEDDED)
 Tags = dict[str, list[str]]  # by image
+Claim = tuple[str, str]  # an image, and the text
 
 
 class Rules(NamedTuple):
@@ -75,37 +76,35 @@ def _with_tags(part: ListingPart, table: pa.Table, tags: list[list[str]], to: st
     return write_part(to, table.set_column(1, "tags", pa.array(tags, TAG_LISTS)))
 
 
-def _join(found: dict[str, list[tuple[str, str]]], rules: Rules) -> tuple[Tags, Counter[str]]:
-    notes = {
-        kind: [(image, json.loads(text)) for image, text in found[kind]]
-        for kind in (claims.XMP, claims.EMBEDDED)
-    }
-    # A sidecar is the later word: a photo manager corrects keywords there and not in the image.
-    stated = {image for image, note in notes[claims.XMP] if note.get("stated")}
-    # A program may have copied distlda's tags from the sidecar into the image.
-    added: dict[str, set[str]] = defaultdict(set)
-    for image, note in (*notes[claims.XMP], *notes[claims.EMBEDDED]):
-        if own := note["added"] + note.get("rejected", []):
-            added[image].update(map(tag_key, own))
-    texts = split_cells([text for _, text in found[claims.TXT]], rules.separator)
+def _join(found: dict[str, list[Claim]], rules: Rules) -> tuple[Tags, Counter[str]]:
     lists = {
         claims.METADATA: [json.loads(text) for _, text in found[claims.METADATA]],
         claims.VOC: [json.loads(text) for _, text in found[claims.VOC]],
         claims.YOLO: split_cells([_name_classes(*claim, rules) for claim in found[claims.YOLO]]),
-        claims.TXT: texts,
-        claims.XMP: [note["tags"] for _, note in notes[claims.XMP]],
-        claims.EMBEDDED: [[] if i in stated else n["tags"] for i, n in notes[claims.EMBEDDED]],
+        claims.TXT: split_cells([text for _, text in found[claims.TXT]], rules.separator),
     }
+    given = [
+        (kind, image, own)
+        for kind, each in lists.items()
+        for (image, _), own in zip(found[kind], each, strict=True)
+    ]
     tags: Tags = {}
     kinds: Counter[str] = Counter()
-    for kind in TAG_KINDS:
-        for (image, _), own in zip(found[kind], lists[kind], strict=True):
-            if image in added:
-                own = [tag for tag in own if tag_key(tag) not in added[image]]
-            if own:
-                tags[image] = list(dict.fromkeys([*tags.get(image, ()), *own]))
-                kinds[kind] += 1
+    for kind, image, own in (*given, *_keywords(found[claims.XMP], found[claims.EMBEDDED])):
+        if own:
+            tags[image] = list(dict.fromkeys([*tags.get(image, ()), *own]))
+            kinds[kind] += 1
     return tags, kinds
+
+
+def _keywords(beside: list[Claim], inside: list[Claim]) -> Iterator[tuple[str, str, list[str]]]:
+    embedded = {image: xmp.Keywords(**json.loads(text)) for image, text in inside}
+    sidecars: dict[str, list[xmp.Keywords]] = {image: [] for image in embedded}
+    for image, text in beside:
+        sidecars.setdefault(image, []).append(xmp.Keywords(**json.loads(text)))
+    for image, own in sidecars.items():
+        kind = claims.XMP if any(keywords.stated for keywords in own) else claims.EMBEDDED
+        yield kind, image, xmp.image_tags(embedded.get(image), own)
 
 
 def _name_classes(image: str, claim: str, rules: Rules) -> list[str]:

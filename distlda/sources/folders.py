@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +13,8 @@ from distlda.sources import names
 from distlda.sources.listing import IMAGE_SUFFIXES, MISSING, batches, of_columns
 from distlda.sources.pieces import IMAGES, Found, Piece
 from distlda.sources.reading import Reading
-from distlda.sources.walk import File, walk
+from distlda.sources.walk import File, is_in_order, is_minio, s3_page, s3_request, walk, walk_s3
+from distlda.storage import files
 
 CORE_SECONDS_PER_FILE = {True: 1.5e-5, False: 2e-4}  # by whether the folder is on a disk
 SIDECARS, DESCRIPTIONS, TABLES = "sidecars", "descriptions", "tables"
@@ -21,15 +23,27 @@ SIDECAR_SUFFIXES = frozenset({".xmp", ".txt", ".xml"})
 # the journals of `export`.
 METADATA = r"(?:^|/)metadata\.(?:jsonl|csv|parquet)$"
 CLASS_LISTS = r"(?:^|/)(?:(?:classes|labels|labelmap)\.txt|[^/]*\.(?:names|labels|ya?ml))$"
-JOURNALS = r"(?:^|/)\.distlda-export[^/]*\.json$"
+JOURNALS = r"(?:^|/)\.distlda-export(?:-[0-9a-f]{2})?\.json$"
 TABLE_FILES = r"(?i)\.(?:tar|parquet|parq|pq)$|(?:^|/)manifest\.json$|(?:^|/)_delta_log/"
 _IN_LABELS, _IN_IMAGES = r"^(.*/|)labels/(.*\.txt)$", r"\1images/\2"
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 
-def folder_piece(root: str, reading: Reading, expected_files: int) -> Piece:
-    seconds = expected_files * CORE_SECONDS_PER_FILE["://" not in root]
-    return Piece(root, partial(_read_folder, root, reading), seconds)
+def folder_pieces(root: str, reading: Reading, count: int, fences: list[str]) -> list[Piece]:
+    """The last listing found `count` files, and the names `fences` cut those into equal ranges.
+
+    On S3, each range is a piece. Any other folder is one piece, so that a link to a folder that
+    is already listed can be known.
+    """
+    seconds = count * CORE_SECONDS_PER_FILE[files.is_local(root)]
+    if not fences or files.is_local(root) or not is_in_order(root):
+        return [Piece(root, partial(_read_folder, root, reading), seconds)]
+    if is_minio(s3_page(root, **s3_request(root))):
+        fences = sorted({fence.partition("/")[0] for fence in fences} - {""})
+    return [
+        Piece(root, partial(_read_range, root, after, last), seconds / (len(fences) + 1))
+        for after, last in pairwise([None, *fences, None])
+    ]
 
 
 def name_in(root: str, url: str) -> str:
@@ -56,7 +70,15 @@ def to_files(table: pa.Table) -> list[File]:
 
 def _read_folder(root: str, reading: Reading) -> Iterator[Found]:
     is_excluded = reading.exclusion()
-    for batch in batches(walk(root, is_excluded=lambda url: is_excluded(name_in(root, url)))):
+    return _read_files(root, walk(root, is_excluded=lambda url: is_excluded(name_in(root, url))))
+
+
+def _read_range(root: str, after: str | None, last: str | None) -> Iterator[Found]:
+    return _read_files(root, walk_s3(root, after=after, last=last))
+
+
+def _read_files(root: str, found: Iterator[File]) -> Iterator[Found]:
+    for batch in batches(found):
         odd = {file for file in batch if not file.url.isascii() and _NOT_UTF_8.search(file.url)}
         yield Found({}, +Counter({"name that is not UTF-8": len(odd)}))
         if readable := [file for file in batch if file not in odd] if odd else batch:

@@ -1,8 +1,6 @@
 """The table that every kind of source comes to."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -42,12 +40,6 @@ class Entry(NamedTuple):
     member: str = ""  # the name inside a shard
     start: int = 0  # a tar member's first byte, or a Parquet row
     size: int = 0  # in bytes
-
-
-@dataclass
-class Listing:
-    table: pa.Table
-    passed_over: Counter[str] = field(default_factory=Counter)  # what is no image, by kind
 
 
 def batches(items: Iterable[T], size: int = 16_384) -> Iterator[list[T]]:

@@ -7,7 +7,16 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from distlda.errors import UnreachableError
-from distlda.sources.walk import File, find_file, missing, s3_object, s3_page, walk
+from distlda.sources.walk import (
+    File,
+    find_file,
+    is_in_order,
+    is_minio,
+    missing,
+    s3_object,
+    s3_page,
+    walk,
+)
 from distlda.storage import files
 from distlda.storage.retry import RefusedError
 
@@ -23,8 +32,7 @@ def find_files(urls: Iterable[str]) -> dict[str, File]:
     for bucket, inside in buckets.items():
         if files.is_on_web(bucket):
             web += inside
-        # S3's directory buckets do not list their keys in order.
-        elif files.is_s3(files.locate(bucket)[0]) and not bucket.endswith("--x-s3"):
+        elif is_in_order(bucket):
             found.update((file.url, file) for file in _find_on_s3(bucket, inside))
         else:
             found.update((file.url, file) for file in _find_by_folder(inside))
@@ -88,9 +96,7 @@ def _skip_scan(bucket: str, keys: list[str]) -> Iterator[dict[str, Any]]:
         passed = items[-1]["Key"] if items else passed
         at = bisect_right(keys, passed)
         if not page.get("IsTruncated"):
-            # After "a/1", MinIO counts "a-2/..." toward the page and may report the end too soon.
-            server = page["ResponseMetadata"]["HTTPHeaders"].get("server", "")
-            if server.startswith("MinIO") and "/" in after[len(prefix) :]:
+            if is_minio(page) and "/" in after[len(prefix) :]:
                 for some in _by_next_folder(keys[at:], len(prefix)):
                     yield from _skip_scan(bucket, some)
             return

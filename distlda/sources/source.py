@@ -22,7 +22,7 @@ from distlda.sources.pieces import IMAGES, Found, Piece
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.scans import PLACE, Scan, fingerprint, read_record, scan
 from distlda.sources.shards import shard_pieces
-from distlda.sources.slices import read_slice
+from distlda.sources.slices import read_slice, split_into_ranges
 from distlda.sources.walk import File, find_file
 from distlda.storage import files
 from distlda.storage.files import suffix_of
@@ -129,10 +129,7 @@ def _plan_tables(
 
 
 def _list_folder(engine: Engine, root: str, reading: Reading, use: TagUse, folder: str) -> Listing:
-    piece = folders.folder_piece(root, reading, read_record(f"{folder}/files.json") or 0)
-    found = scan(engine, [piece], f"{folder}/walk")
-    count = sum(one.rows for slices in found.slices.values() for one in slices)
-    files.write_json(f"{folder}/files.json", count)
+    found = _scan_folder(engine, root, reading, folder)
     if found.remarks:
         more = f" and {len(found.remarks) - 3:,} more" if len(found.remarks) > 3 else ""
         log.info(
@@ -145,6 +142,15 @@ def _list_folder(engine: Engine, root: str, reading: Reading, use: TagUse, folde
     others = found.slices[folders.SIDECARS], found.slices[folders.DESCRIPTIONS]
     beside = FolderFiles(images, *others, has_texts=".txt" in found.counts)
     return Listing(parts, found.counts + excluded, folder_files=beside)
+
+
+def _scan_folder(engine: Engine, root: str, reading: Reading, folder: str) -> Scan:
+    count, fences = read_record(f"{folder}/extent.json") or (0, [])
+    found = scan(engine, folders.folder_pieces(root, reading, count, fences), f"{folder}/walk")
+    count = sum(one.rows for slices in found.slices.values() for one in slices)
+    fences = [names.high for names in split_into_ranges(found.slices[IMAGES])[:-1]]
+    files.write_json(f"{folder}/extent.json", [count, fences])
+    return found
 
 
 def _plan_folder(root: str, found: Scan, reading: Reading, use: TagUse) -> _Plan | None:

@@ -77,7 +77,7 @@ def walk(
     if files.is_local(folder):
         return _walk_disk(folder, recursive, is_excluded, set())
     if files.is_s3(files.locate(folder)[0]):
-        return _walk_s3(folder, recursive)
+        return walk_s3(folder, recursive)
     return _walk_tree(folder, recursive)
 
 
@@ -136,15 +136,39 @@ def s3_page(url: str, **request: Any) -> dict[str, Any]:
     return files.locate(url)[0].call_s3("list_objects_v2", MaxKeys=PAGE_KEYS, **request)
 
 
-def _walk_s3(folder: str, recursive: bool) -> Iterator[File]:
-    # `fs.find` would hold the whole bucket's records, and start over after any error.
+def is_minio(page: dict[str, Any]) -> bool:
+    """MinIO may report the end too soon if StartAfter has a `/` past the Prefix.
+
+    After "a/1", it counts the keys under "a-2/", which come earlier, toward the page.
+    """
+    return page["ResponseMetadata"]["HTTPHeaders"].get("server", "").startswith("MinIO")
+
+
+def is_in_order(url: str) -> bool:
+    """Whether a listing here can start after a given name. S3's directory buckets have no order."""
+    return files.is_s3(files.locate(url)[0]) and not url.split("/")[2].endswith("--x-s3")
+
+
+def s3_request(folder: str) -> dict[str, str]:
     bucket, _, prefix = f"{folder}/".partition("://")[2].partition("/")
-    request = {"Bucket": bucket, "Prefix": prefix} | ({} if recursive else {"Delimiter": "/"})
+    return {"Bucket": bucket, "Prefix": prefix}
+
+
+def walk_s3(
+    folder: str, recursive: bool = True, after: str | None = None, last: str | None = None
+) -> Iterator[File]:
+    """Optionally only the names in `folder` from `after`, which is left out, to `last`."""
+    # `fs.find` would hold the whole bucket's records, and start over after any error.
+    request = s3_request(folder) | ({} if recursive else {"Delimiter": "/"})
+    start = {} if after is None else {"StartAfter": request["Prefix"] + after}
     while True:
-        page = s3_page(folder, **request)
+        page = s3_page(folder, **request, **start)
         for item in page.get("Contents", ()):
+            name = item["Key"][len(request["Prefix"]) :]
+            if last is not None and name > last:
+                return
             if not item["Key"].endswith("/"):
-                yield s3_object(f"{folder}/{item['Key'][len(prefix) :]}", item)
+                yield s3_object(f"{folder}/{name}", item)
         if not page.get("IsTruncated"):
             return
-        request["ContinuationToken"] = page["NextContinuationToken"]
+        start = {"ContinuationToken": page["NextContinuationToken"]}

@@ -43,14 +43,14 @@ def test_sidecars_under_either_name(tmp_path, caplog):
     assert tags(tmp_path, exclude="a.png")["a.jpg"] == ["one"]
 
 
-def test_a_hierarchy_gives_its_last_level(tmp_path):
+def test_a_hierarchy_gives_whole_paths(tmp_path):
     packet = xmp(
         ["Paris", "AC/DC", "darktable", "format", "jpg"],
         ["Places|France|Paris", "darktable|format|jpg", "Pets|Cat"],
         ["People/Ann", "AC/DC"],
     )
     make(tmp_path, {"a.jpg": b"", "a.jpg.xmp": packet})
-    assert tags(tmp_path) == {"a.jpg": ["AC/DC", "Ann", "Cat", "Paris"]}
+    assert tags(tmp_path) == {"a.jpg": ["AC/DC", "People|Ann", "Pets|Cat", "Places|France|Paris"]}
 
 
 @needs_exiftool
@@ -64,7 +64,7 @@ def test_keywords_that_exiftool_embedded(tmp_path, suffix):
         "-overwrite_original",
     ]
     subprocess.run(["exiftool", "-q", *words, tmp_path / f"a.{suffix}"], check=True)
-    assert tags(tmp_path) == {f"a.{suffix}": ["007", "Cat", "café"]}
+    assert tags(tmp_path) == {f"a.{suffix}": ["007", "Pets|Cat", "café"]}
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_an_unreadable_sidecar_costs_only_its_own_image(tmp_path, caplog):
     assert "b.txt, line 1, is not UTF-8" in caplog.text
     make(tmp_path, {"d.txt": '["cut", "sho'})
     assert [row["tags"] for row in list_once(tmp_path, "stored")[0]] == [["boat"], [], ["sky"], []]
-    with pytest.raises(DistldaError, match="The tags of 2 images cannot be read"):
+    with pytest.raises(DistldaError, match="whose tags cannot be read: 2"):
         tags(tmp_path)
 
 
@@ -329,6 +329,6 @@ def test_the_log_says_how_tags_were_read_and_counts_no_sidecar_as_unused(tmp_pat
     list_once(tmp_path)
     assert caplog.messages == [
         "Other files, not used: 1 .txt.",
-        "2 of 3 images have tags, from .txt sidecars, split at ',' and .xmp sidecars: "
+        "2 of 3 images have tags, from .txt sidecars split at ',' and .xmp sidecars: "
         "'a.jpg' has 'sea', 'blue sky'; 'b.jpg' has 'cat'.",
     ]

@@ -16,7 +16,7 @@ from s3fs.errors import translate_boto_error
 
 from distlda import DistldaError
 from distlda.errors import UnreachableError
-from distlda.sources import lookup, walk
+from distlda.sources import folders, lookup, slices, walk
 from distlda.sources.fetch import fetch
 from distlda.sources.kinds import check_source
 from distlda.sources.listing import Entry
@@ -120,6 +120,24 @@ def test_a_skip_scan_takes_no_more_requests_than_files_or_pages(s3, bucket, monk
         assert sizes == [keys.index(key) for key in wanted[:-1]]
         # Beside folders whose names start alike, MinIO ends a listing too soon and is asked again.
         assert requests["n"] <= (len(wanted) if "-" in marks else min(len(wanted), 6))
+
+
+def test_a_large_folder_on_s3_is_listed_in_ranges_the_next_time(s3, bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_ROWS", 2)
+    monkeypatch.setattr(slices, "RANGE_ROWS", 8)
+    monkeypatch.setattr(walk, "PAGE_KEYS", 5)
+    names = [f"d{n % 3}{'/-'[n % 2]}{n}.jpg" for n in range(60)]
+    s3.pipe({f"{bucket}/in/{name}": b"" for name in names[:50]})
+    list_in(tmp_path, f"{bucket}/in", "unused")
+    s3.pipe({f"{bucket}/in/{name}": b"" for name in names[50:]})
+    ranges = []
+    monkeypatch.setattr(
+        folders, "walk_s3", lambda root, **ends: ranges.append(ends) or walk.walk_s3(root, **ends)
+    )
+    assert [r["image"] for r in rows_of(list_in(tmp_path, f"{bucket}/in", "unused"))] == sorted(
+        names
+    )
+    assert len(ranges) >= 3
 
 
 def s3_error(status, code, message="said"):
