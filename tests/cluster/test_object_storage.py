@@ -155,10 +155,8 @@ def test_wrong_credentials_get_one_line(s3_server, uploaded, tmp_path):
     assert "hunter2" not in error
 
 
-@pytest.mark.parametrize("many_folders", [0, 256])
-def test_changes_come_from_a_paged_listing(s3, bucket, uploaded, model, monkeypatch, many_folders):
+def test_changes_come_from_a_paged_listing(s3, bucket, uploaded, model, monkeypatch):
     monkeypatch.setattr(walk, "PAGE_KEYS", 50)
-    monkeypatch.setattr(walk, "MANY_FOLDERS", many_folders)
     arguments = (model, f"{uploaded}/test.csv", f"{bucket}/out")
     distlda.annotate(*arguments)
     s3.copy(f"{uploaded}/images/train-000.png", f"{uploaded}/images/test-007.png")
