@@ -74,12 +74,13 @@ class Packet:
         if not key.form:
             self._add_property(key).text = texts[0]
             return
-        items = self.list_of(key)
-        for text in texts:
-            item = _add_child(items, _ITEM, 5)
-            item.text = text
-            if key.form == "Alt":
-                item.set(_LANGUAGE, "x-default")
+        items, indent = self.list_of(key), "\n     "
+        attributes = {_LANGUAGE: "x-default"} if key.form == "Alt" else None
+        added = [etree.SubElement(items, _ITEM, attributes) for _ in texts]
+        for item, text in zip(added, texts, strict=True):
+            item.text, item.tail = text, indent
+        _set_space_before(added[0], indent)
+        added[-1].tail = indent[:-1]
 
     def list_of(self, key: Property) -> Element:
         """The property's list, which is made if need be. A lone value becomes its first item."""

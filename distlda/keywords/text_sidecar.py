@@ -52,7 +52,7 @@ def without_added(text: str, added: set[str]) -> str:
     """A text sidecar as it would be had distlda not added to it. `added` holds the tags' keys."""
     if not added:
         return text
-    mark = _MARK if text.startswith(_MARK) else ""
+    mark = text[: len(text) - len(text.lstrip(_MARK))]
     body = text[len(mark) :].rstrip()
     pieces = re.split(r"([,;|\n])", body)
     kept: list[str] = []

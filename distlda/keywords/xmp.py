@@ -5,7 +5,7 @@ keeps a record of each value that it wrote, so that none is ever taken for a per
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from distlda.keywords.hierarchy import SEPARATOR, is_under, levels, most_specific, with_parents
 from distlda.keywords.packet import Packet, Property, writable
@@ -48,12 +48,6 @@ class TakenBack(NamedTuple):
 def read_keywords(data: bytes) -> Keywords:
     """Raises ValueError for what is not XMP."""
     return keywords_of(Packet(data))
-
-
-def embedded_packet(stream: Any, is_raw: bool) -> bytes:
-    from distlda.keywords.embedded import _records
-
-    return next(iter(_records(stream, is_raw).packets), b"")
 
 
 def image_tags(embedded: Keywords | None, sidecars: Sequence[Keywords]) -> list[str]:

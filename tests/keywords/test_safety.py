@@ -1,8 +1,11 @@
 """A sidecar is a person's file: races, kills, permissions and damage."""
 
+import errno
+import fcntl
 import itertools
 import json
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -93,6 +96,33 @@ def test_a_keyword_saved_during_an_export_stays(
     assert contents(library.photos) == {"a.jpg": b"", sidecar.name: later}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells")
+def test_a_sidecar_that_a_program_is_in_the_middle_of_saving_is_skipped(library):
+    sidecar = make(library.photos, {"a.jpg": "", "a.txt": "mine"}) / "a.txt"
+    with sidecar.open("w") as stream:
+        (problem,) = library.export({"a.jpg": ["cat"]}, format="txt")["problems"]
+        stream.write("mine, later")
+    assert problem.endswith("another program is writing it")
+    assert contents(library.photos) == {"a.jpg": b"", "a.txt": b"mine, later"}
+
+
+@pytest.mark.parametrize("lacking", ["renameat2", "hard links", "locks"])
+def test_on_a_disk_that_offers_less(library, monkeypatch, lacking):
+    def refuse(*arguments):
+        raise OSError(errno.ENOTSUP, "not supported")
+
+    monkeypatch.setattr(guarded, "_RENAME", None)
+    if lacking != "renameat2":
+        monkeypatch.setattr(
+            *((os, "link") if lacking == "hard links" else (fcntl, "flock")), refuse
+        )
+    before = contents(make(library.photos, {"a.jpg": "", "a.txt": "mine", "b.jpg": ""}))
+    library.export({"a.jpg": ["cat"], "b.jpg": ["cat"]}, format="txt")
+    assert [tags_in(library.photos / f"{name}.txt") for name in "ab"] == [["mine", "cat"], ["cat"]]
+    library.undo()
+    assert (contents(library.photos), len(os.listdir(library.photos))) == (before, 3)
+
+
 def test_a_sidecar_saved_just_before_its_removal_stays(library, monkeypatch):
     sidecar, rename = make(library.photos, {"a.jpg": ""}) / "a.txt", os.rename
     library.export({"a.jpg": ["cat"]}, format="txt")
@@ -153,7 +183,7 @@ def kill_at(step):
 
 
 @pytest.mark.parametrize(("kind", "own", "later"), KINDS, ids=["xmp", "txt"])
-@pytest.mark.parametrize("killed", ["export", "undo"])
+@pytest.mark.parametrize("killed", ["export", pytest.param("undo", marks=pytest.mark.slow)])
 def test_a_kill_at_any_point_loses_nothing_and_leaves_nothing(tmp_path, kind, own, later, killed):
     images = dict.fromkeys(("a.jpg", "b.jpg", "c.jpg"), "")
     first, second = {"a.jpg": ["x", "y"], "b.jpg": ["x"]}, {"a.jpg": ["y", "z"], "b.jpg": []}

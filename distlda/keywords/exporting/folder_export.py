@@ -94,7 +94,9 @@ def _write(works: list[_Work], roots: list[str], settings: Settings, run: int) -
         # Recorded first, so that an export that is cut short can be undone.
         write_record(record, {settings.to or "": place})
     outcome = Outcome()
-    for work, (own, has_texts) in zip(works, files.concurrently(write, works), strict=True):
+    # On this thread, Ctrl-C stops a large folder at once.
+    written = map(write, works) if len(works) == 1 else files.concurrently(write, works)
+    for work, (own, has_texts) in zip(works, written, strict=True):
         outcome += own
         place.folders[work.page.folder] = place.folders[work.page.folder] or has_texts
     if not settings.dry_run and settings.kind == "txt":

@@ -2,14 +2,17 @@
 
 import ctypes
 import errno
+import fcntl
 import functools
 import operator
 import os
+import signal
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from distlda.keywords.journal import MAX_SIDECAR_BYTES
 from distlda.storage import files
 from distlda.storage.retry import is_transient, retried
 
@@ -17,6 +20,7 @@ from distlda.storage.retry import is_transient, retried
 _RENAME = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 _CURRENT_FOLDER, _IF_FREE, _SWAP = -100, 1, 2
 _NO_SUCH_RENAME = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM)
+TOO_LARGE = "too large"  # in place of a remote file's stamp, so that it is refused unread
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "last_modified", "created")
 
 
@@ -31,7 +35,7 @@ class Version(NamedTuple):
 
 def local_stamp(found: os.stat_result) -> str:
     """Unlike the time of modification, that of the last change cannot be set back."""
-    return f"{found.st_size}-{found.st_ctime_ns}"
+    return f"{found.st_size:x}-{found.st_mtime_ns:x}-{found.st_ctime_ns:x}"
 
 
 def remote_stamp(info: Mapping[str, Any] | None) -> str:
@@ -42,6 +46,7 @@ def read(url: str, limit: int | None = None, stamp: str = "") -> Version:
     """Raises ValueError for what is no plain file. `stamp` is a remote file's, as it was listed."""
     try:
         if not files.is_local(url):
+            _check_size(MAX_SIDECAR_BYTES + 1 if stamp == TOO_LARGE else 0, limit)
             data = files.read(url)
             _check_size(len(data), limit)
             return Version(data, stamp)
@@ -150,7 +155,8 @@ def _update(path: str, old: bytes, new: bytes, partial: str) -> None:
         raise ChangedError
     if not _rename(partial, path, _SWAP):
         os.replace(partial, path)
-    elif not _holds(partial, old):  # It was saved between the comparison and the swap.
+    # It may have been opened, or even saved, between the comparison and the swap.
+    elif _is_open_for_writing(partial) or not _holds(partial, old):
         os.replace(partial, path)
         raise ChangedError
 
@@ -169,6 +175,21 @@ def _holds(path: str, data: bytes | None) -> bool:
         return read(path).data == data
     except (OSError, ValueError):
         return False
+
+
+def _is_open_for_writing(path: str) -> bool:
+    """A program that has the file open would go on writing to the one that was swapped out.
+
+    Linux refuses a read lease on such a file. Network disks refuse all, but they do not swap.
+    """
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
+            # The usual signal for a broken lease would end this process, and this one is ignored.
+            fcntl.fcntl(stream, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _copy_attributes(source: str, target: str) -> bool:

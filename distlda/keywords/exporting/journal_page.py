@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from distlda.errors import DistldaError
 from distlda.keywords.exporting import guarded
@@ -13,6 +14,7 @@ from distlda.keywords.exporting.lock import locked
 from distlda.keywords.journal import (
     FORMAT,
     JOURNAL,
+    MAX_SIDECAR_BYTES,
     PAGED_FORMAT,
     PAGES,
     PREFIX,
@@ -34,11 +36,16 @@ _OLD_LEFTOVER, _OLD_LEFTOVER_SECONDS = re.compile(r"\.[0-9a-f]{16}\.distlda-part
 
 def list_folder(url: str) -> Listing:
     if not files.is_local(url):
-        return {name: guarded.remote_stamp(info) for name, info in files.entries(url).items()}
+        return {name: _listed_stamp(info) for name, info in files.entries(url).items()}
     try:
         return dict.fromkeys(os.listdir(url), "")
     except (FileNotFoundError, NotADirectoryError):
         return {}
+
+
+def _listed_stamp(info: Mapping[str, Any]) -> str:
+    is_too_large = (info.get("size") or 0) > MAX_SIDECAR_BYTES
+    return guarded.TOO_LARGE if is_too_large else guarded.remote_stamp(info)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ The journal is written first, with both what was and what will be. Then each sid
 unless it has changed since it was read. Last, the journal is told what came of it.
 """
 
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -23,7 +24,7 @@ from distlda.sources.listing import batches
 from distlda.storage import files
 
 SIDECARS_AT_ONCE = 8192  # Their contents are in memory together.
-ATTEMPTS = 5
+ATTEMPTS, PAUSE_SECONDS = 5, 0.02
 _KEPT_PLACES = 8
 
 
@@ -67,10 +68,11 @@ class _Writer:
 
     def carry_out(self, orders: list[Order]) -> None:
         for attempt in range(ATTEMPTS):
+            time.sleep(attempt * PAUSE_SECONDS)
             if not (orders := self._attempt(orders, is_first=attempt == 0)):
                 return
         for order in orders:
-            self._skip(order, "another program keeps changing it")
+            self._skip(order, "another program is writing it")
 
     def save(self, intended: dict[str, Entry]) -> None:
         journal = replace(self._journal, sidecars=self._journal.sidecars | intended)
