@@ -3,7 +3,8 @@
 import json
 import threading
 
-from distlda.descriptors.registry import Encoder, find_descriptor
+from distlda.descriptors.interface import Encoder
+from distlda.descriptors.registry import find_descriptor
 from distlda.storage.descriptor import SavedDescriptor
 
 _loaded: dict[str, list[Encoder]] = {}

@@ -1,51 +1,27 @@
-"""The descriptors by name, and what each must offer.
-
-A descriptor's first stage needs no fitting, and its output goes into a store: a vector, local
-features or pixels. One that stores pixels has a second, which is fitted and saved with the model.
-"""
+"""From descriptors' names, as a user writes them, to their code, settings and weights."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
-import numpy as np
-import pyarrow as pa
-from dask.delayed import Delayed
-
-from distlda.descriptors.lgutv.settings import Settings as LgutvSettings
-from distlda.descriptors.pretrained.settings import OnnxSettings
-from distlda.engine.checkpoints import Checkpoints
-from distlda.engine.engine import Engine
+from distlda.descriptors.catalogue import ALIASES, CHECKPOINTS, DEFAULT, DESCRIPTORS, NAMES, PATCHES
+from distlda.descriptors.interface import Descriptor, Transform
 from distlda.errors import UsageError
 from distlda.storage import files
-from distlda.storage.arrays import Arrays, Dimensions
-from distlda.storage.specs import BlockSpec, DescriptorSpec, PixelsSpec
+from distlda.storage.specs import DescriptorSpec, PixelsSpec
 from distlda.validation import Validated, unknown
 
-DEFAULT = "dinov2"
-PATCHES = "-patches"
-Encoder = Callable[[np.ndarray], np.ndarray]
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+    from dask.delayed import Delayed
 
+    from distlda.engine.checkpoints import Checkpoints
+    from distlda.engine.engine import Engine
+    from distlda.storage.arrays import Arrays, Dimensions
 
-class _Entry(NamedTuple):
-    module: str
-    settings: type[Validated] = Validated
-
-
-_PRETRAINED, _CLASSIC = _Entry("pretrained.descriptor"), _Entry("classic.descriptor")
-_DESCRIPTORS = {
-    **{name + form: _PRETRAINED for form in ("", PATCHES) for name in ("dinov2", "siglip")},
-    "onnx": _Entry("pretrained.own", OnnxSettings),
-    "lgutv": _Entry("lgutv.descriptor", LgutvSettings),
-    **dict.fromkeys(("colour", "dense-sift", "harris-sift", "lbp"), _CLASSIC),
-    **dict.fromkeys(("cpam-achromatic", "cpam-chromatic"), _CLASSIC),
-}
-_ALIASES = {"cpam": ["cpam-achromatic", "cpam-chromatic"], "color": ["colour"]}
-SETTING_KEYS = {
-    key: name for name, entry in _DESCRIPTORS.items() for key in entry.settings.keys_taken()
-}
 # A path may hold a plus too, so one splits only where a name follows it.
 _JOIN = re.compile(r"\s*\+\s*(?=onnx:|[\w-]+\s*(?:\+|$))")
 
@@ -56,44 +32,58 @@ class Images:
 
     store: str
     block: int
-    places: pa.Table  # segment, row
-    stored_order: np.ndarray  # each one's position in the index
+    places: "pa.Table"  # segment, row
+    stored_order: "np.ndarray"  # each one's position in the index
     row_bytes: int
 
 
-class Descriptor(Protocol):
-    """A module with these names. A spec is equal exactly where stored rows are comparable."""
-
-    def identify(self, name: str, weights: str | None, settings: Any) -> BlockSpec: ...
-
-    def build(
-        self, name: str, weights: str | None, settings: Any
-    ) -> tuple[BlockSpec, bytes | None]:
-        """The spec, and its ONNX graph if it has one."""
-
-    def make_encoder(self, spec: BlockSpec, graph: bytes | None, provider: str) -> Encoder:
-        """From uint8 pixels (height, width, 3) to what is stored."""
-
-
 class FittedDescriptor(Protocol):
-    DIMENSIONS: Dimensions
+    """The second stage of a descriptor that stores pixels."""
+
+    DIMENSIONS: "Dimensions"
 
     def fit(
-        self, engine: Engine, images: Images, settings: Any, saved: Checkpoints
-    ) -> tuple[Delayed, dict[str, Any]]:
+        self, engine: "Engine", images: Images, settings: Any, saved: "Checkpoints"
+    ) -> "tuple[Delayed, dict[str, Any]]":
         """The fitted arrays, and a report."""
 
-    def make_transform(self, arrays: Arrays) -> Encoder:
+    def make_transform(self, arrays: "Arrays") -> Transform:
         """From stored rows to vectors."""
+
+
+def import_named(path: str) -> Any:
+    """A function or a class, as the catalogue names it."""
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"{__package__}.{module}"), name)
+
+
+def _settings_class(kind: str) -> type[Validated]:
+    """A feature table's column may have any name, and has no settings."""
+    path = DESCRIPTORS[kind].settings if kind in DESCRIPTORS else None
+    return import_named(path) if path else Validated
+
+
+# For each key, the first descriptor that takes it.
+SETTING_KEYS = {
+    key: kind for kind in reversed(DESCRIPTORS) for key in _settings_class(kind).keys_taken()
+}
+
+
+def default_name(weights: str | None) -> str:
+    """The descriptor for a new store, when the user names none."""
+    if weights is None:
+        return DEFAULT
+    from distlda.descriptors.pretrained.checkpoints import name_of
+
+    return name_of(weights) or DEFAULT
 
 
 def split_names(joined: str) -> list[str]:
     """The members of a name such as `dinov2+onnx:own.onnx`."""
-    names = [m for name in _JOIN.split(joined.strip()) for m in _ALIASES.get(name, [name])]
+    names = [m for name in _JOIN.split(joined.strip()) for m in ALIASES.get(name, [name])]
     for name in names:
-        if kind_of(name) not in _DESCRIPTORS or (kind_of(name) == "onnx") != bool(path_of(name)):
-            known = [name for name in _DESCRIPTORS if not name.startswith(("cpam", "onnx"))]
-            raise unknown("descriptor", name, [*known, "cpam", "onnx:PATH"])
+        if kind_of(name) not in DESCRIPTORS or (kind_of(name) == "onnx") != bool(path_of(name)):
+            raise unknown("descriptor", name, [*NAMES, *(n + PATCHES for n in CHECKPOINTS)])
     if len(set(names)) < len(names):
         raise UsageError(f"The descriptor {joined} names one twice. Name each once.")
     return names
@@ -114,8 +104,7 @@ def resolve_paths(joined: str, folder: str) -> str:
 
 
 def find_descriptor(name: str) -> Descriptor:
-    module = _DESCRIPTORS[kind_of(name)].module
-    return cast(Descriptor, import_module(f"distlda.descriptors.{module}"))
+    return cast(Descriptor, import_module(f"{__package__}.{DESCRIPTORS[kind_of(name)].module}"))
 
 
 def find_fitted(spec: DescriptorSpec) -> tuple[int, FittedDescriptor] | None:
@@ -127,14 +116,28 @@ def find_fitted(spec: DescriptorSpec) -> tuple[int, FittedDescriptor] | None:
 
 
 def is_pretrained(name: str) -> bool:
-    return _DESCRIPTORS.get(name) is _PRETRAINED
+    return name.removesuffix(PATCHES) in CHECKPOINTS
+
+
+def weight_folders(names: Sequence[str], weights: str | None) -> list[str | None]:
+    """Each member's weights. Where several have some, each has a subfolder of its name."""
+    if weights is None:
+        return [None] * len(names)
+    models = {name: name.removesuffix(PATCHES) for name in names if is_pretrained(name)}
+    if not models:
+        raise UsageError(
+            f"The descriptor {'+'.join(names)} has no pretrained weights. Leave out --weights."
+        )
+    several = len(set(models.values())) > 1
+    folders = {name: f"{weights}/{model}" if several else weights for name, model in models.items()}
+    return [folders.get(name) for name in names]
 
 
 def check_settings(names: list[str], values: Mapping[str, Any]) -> None:
     for key in values:
-        if SETTING_KEYS.get(key) not in set(map(kind_of, names)):
-            if key not in SETTING_KEYS:
-                raise unknown("key", key, SETTING_KEYS, f"the settings of {'+'.join(names)}")
+        if key not in SETTING_KEYS:
+            raise unknown("key", key, SETTING_KEYS, f"the settings of {'+'.join(names)}")
+        if not any(key in settings_of(name, values) for name in names):
             raise UsageError(
                 f"The setting {key!r} needs --descriptor {SETTING_KEYS[key]}, "
                 f"not {'+'.join(names)}."
@@ -143,8 +146,12 @@ def check_settings(names: list[str], values: Mapping[str, Any]) -> None:
         parse_settings(name, values)
 
 
-def parse_settings(name: str, values: Mapping[str, Any]) -> Validated:
+def settings_of(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `values` that belong to one member."""
-    own = {key: value for key, value in values.items() if SETTING_KEYS[key] == kind_of(name)}
-    kind = _DESCRIPTORS[kind_of(name)].settings if kind_of(name) in _DESCRIPTORS else Validated
-    return kind.parse(own, f"the settings of {name}")
+    taken = _settings_class(kind_of(name)).keys_taken()
+    return {key: value for key, value in values.items() if key in taken}
+
+
+def parse_settings(name: str, values: Mapping[str, Any]) -> Validated:
+    kind = _settings_class(kind_of(name))
+    return kind.parse(settings_of(name, values), f"the settings of {name}")

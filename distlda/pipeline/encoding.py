@@ -71,7 +71,7 @@ def encode_batch(
             continue
         try:
             pixels = {size: decode_pixels(data, size, decode_timeout) for size in set(sizes)}
-            row = [encode(pixels[size]) for encode, size in zip(encoders, sizes, strict=True)]
+            row = [encode([pixels[size]])[0] for encode, size in zip(encoders, sizes, strict=True)]
             if not all(np.isfinite(values).all() for values in row if values.dtype.kind == "f"):
                 raise BadImageError("the encoder gave a value that is not finite")
         except BadImageError as error:

@@ -58,9 +58,11 @@ class Named:
         if kinds not in (list(map(registry.kind_of, names)), _local_kinds(names, self.local)):
             raise store.other_descriptor(str(self.name))
         registry.check_settings(kinds, self.settings)
-        for name, member, weights in zip(names, members, self._folders(kinds), strict=True):
+        for name, member, weights in zip(
+            names, members, registry.weight_folders(kinds, self.weights), strict=True
+        ):
             path, kind = registry.path_of(name), member.name
-            if weights or path or kind in map(registry.SETTING_KEYS.get, self.settings):
+            if weights or path or registry.settings_of(kind, self.settings):
                 if kind == "onnx" and not path:
                     raise UsageError("Those settings need the encoder: add --descriptor onnx:PATH.")
                 descriptor, settings = registry.find_descriptor(kind), self.settings_for(member)
@@ -83,13 +85,17 @@ class Named:
                 raise UsageError(f"The settings {', '.join(stored)} cannot vary within one store.")
 
     def save(self, folder: str) -> SavedDescriptor:
-        names = _local_names(registry.split_names(self.name or registry.DEFAULT), self.local)
+        names = _local_names(
+            registry.split_names(self.name or registry.default_name(self.weights)), self.local
+        )
         registry.check_settings(names, self.settings)
         built = [
             registry.find_descriptor(name).build(
                 name, weights, registry.parse_settings(name, self.settings)
             )
-            for name, weights in zip(names, self._folders(names), strict=True)
+            for name, weights in zip(
+                names, registry.weight_folders(names, self.weights), strict=True
+            )
         ]
         members, graphs = zip(*built, strict=True)
         return SavedDescriptor.save(folder, DescriptorSpec(members), graphs)
@@ -106,21 +112,6 @@ class Named:
             raise UsageError(
                 "A feature table brings its own features. Leave out the descriptor and its options."
             )
-
-    def _folders(self, names: list[str]) -> list[str | None]:
-        """Each member's weights. Where several have some, each has a subfolder of its name."""
-        if self.weights is None:
-            return [None] * len(names)
-        families = {n: n.removesuffix(registry.PATCHES) for n in names if registry.is_pretrained(n)}
-        if not families:
-            raise UsageError(
-                f"The descriptor {'+'.join(names)} has no pretrained weights. Leave out --weights."
-            )
-        several = len(set(families.values())) > 1
-        folders = {
-            n: f"{self.weights}/{f}" if several else self.weights for n, f in families.items()
-        }
-        return [folders.get(name) for name in names]
 
 
 def _local_names(names: list[str], local: bool) -> list[str]:

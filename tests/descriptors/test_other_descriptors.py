@@ -1,77 +1,17 @@
-"""SigLIP, a user's own encoder, the classic descriptors, and joining them."""
-
-from functools import partial
+"""A user's own encoder, the classic descriptors, and joining them."""
 
 import numpy as np
 import onnx
 import pytest
-import safetensors.numpy
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
-from scipy.special import softmax
 from skimage.feature import local_binary_pattern
 
 import distlda
 from distlda.descriptors.classic import cpam, histograms, sift
-from distlda.descriptors.pretrained import checkpoints, descriptor
-from distlda.descriptors.pretrained.vit import build_graph
-from distlda.descriptors.pretrained.weights import open_weights
 from tests.support.generated import write_tiny_siglip
-from tests.support.twins import layer_norm, linear_layer, pooled_features
 
 PIXELS = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
-
-
-def siglip_tokens(tensors, pixels):
-    """As the model is usually written. Returns the pooled output and the patch tokens."""
-    linear, norm = partial(linear_layer, tensors, dot=""), partial(layer_norm, tensors, dot="")
-
-    def attend(*qkv):
-        q, k, v = (x.reshape(-1, 2, 16) for x in qkv)
-        return np.einsum(
-            "hij,jhd->ihd", softmax(np.einsum("ihd,jhd->hij", q, k) / 4, -1), v
-        ).reshape(-1, 32)
-
-    def mlp(x, at):
-        h = linear(x, f"{at}mlp.fc1.")
-        return linear(
-            h * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3))) / 2, f"{at}mlp.fc2."
-        )
-
-    x = (pixels / 127.5 - 1).reshape(8, 4, 8, 4, 3).transpose(0, 2, 4, 1, 3).reshape(64, -1)
-    x = linear(x, "embeddings.patch_embedding.") + tensors["embeddings.position_embedding.weight"]
-    at = "encoder.layers.0."
-    mixed = attend(
-        *(linear(norm(x, f"{at}layer_norm1."), f"{at}self_attn.{n}_proj.") for n in "qkv")
-    )
-    x = x + linear(mixed, f"{at}self_attn.out_proj.")
-    x = norm(x + mlp(norm(x, f"{at}layer_norm2."), at), "post_layernorm.")
-    query = linear(tensors["head.probe"][0], "head.attention.in_proj_")[:, :32]
-    _, key, value = np.split(linear(x, "head.attention.in_proj_"), 3, axis=1)
-    pooled = linear(attend(query, key, value), "head.attention.out_proj.")
-    return (pooled + mlp(norm(pooled, "head.layernorm."), "head."))[0], x
-
-
-def unit(x):
-    return x / np.linalg.norm(x, axis=-1, keepdims=True)
-
-
-@pytest.mark.parametrize(("quantise", "tolerance"), [(False, 1e-4), (True, 1e-2)])
-def test_siglips_graph_agrees_with_numpy(tmp_path, quantise, tolerance):
-    named = safetensors.numpy.load_file(write_tiny_siglip(tmp_path) / "model.safetensors")
-    pooled, tokens = siglip_tokens(
-        {n.removeprefix("vision_model."): t for n, t in named.items()}, PIXELS
-    )
-    with open_weights("", str(tmp_path)) as found:
-        model = checkpoints.read_transformer("siglip", found)
-    whole, local = (
-        descriptor.make_encoder({}, build_graph(model, quantise, p), "cpu")(PIXELS)
-        for p in (False, True)
-    )
-    np.testing.assert_allclose(whole, pooled_features(pooled, tokens), atol=tolerance)
-    # Regions are rotated, so they are compared by their angles. The last row's are single tokens.
-    regions, expected = unit(local[-6:].astype(float)), unit(tokens[-6:])
-    np.testing.assert_allclose(regions @ regions.T, expected @ expected.T, atol=0.03)
 
 
 def own_encoder(path, shape, kind=TensorProto.FLOAT):

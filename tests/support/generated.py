@@ -77,12 +77,33 @@ def planted_bags(items=600, topics=5, words=60, tags=10, seed=0):
     return csr_array(counts), csr_array(has_tag), pi.T, beta.T
 
 
-def write_tiny_siglip(folder: Path, width=32):
-    """Random weights in the layout of SigLIP's vision tower."""
-    rng = np.random.default_rng(0)
+TINY_WORDS = [
+    "this",
+    "is",
+    "a",
+    "photo",
+    "of",
+    "red",
+    "green",
+    "blue",
+    "yellow",
+    "circle",
+    "square",
+    "dog",
+    "cat",
+    "sky",
+]
+
+
+def write_tiny_siglip(folder: Path, width=32, seed=0, layers=1, words=TINY_WORDS):
+    """Random weights in SigLIP's layout, with both towers and a tokenizer that knows `words`.
+
+    Texts get vectors that differ, but that say nothing about the pictures.
+    """
+    rng = np.random.default_rng(seed)
     tensors = {
-        "embeddings.position_embedding.weight": 0.1 * rng.normal(size=(64, width)),
-        "head.probe": rng.normal(size=(1, 1, width)),
+        "vision_model.embeddings.position_embedding.weight": 0.1 * rng.normal(size=(64, width)),
+        "vision_model.head.probe": rng.normal(size=(1, 1, width)),
     }
 
     def add(name, *shape):
@@ -90,26 +111,58 @@ def write_tiny_siglip(folder: Path, width=32):
         tensors[f"{name}weight"] = weight if len(shape) > 1 else 1 + 0.2 * weight
         tensors[f"{name}bias"] = 0.1 * rng.normal(size=shape[0])
 
-    add("embeddings.patch_embedding.", width, 3, 4, 4)
-    add("head.attention.in_proj_", 3 * width, width)
-    add("head.attention.out_proj.", width, width)
-    layer = "encoder.layers.0."
-    for name in (
-        "post_layernorm.",
-        "head.layernorm.",
-        f"{layer}layer_norm1.",
-        f"{layer}layer_norm2.",
-    ):
-        add(name, width)
-    for name in ("q", "k", "v", "out"):
-        add(f"{layer}self_attn.{name}_proj.", width, width)
-    for at in (layer, "head."):
+    def add_mlp(at):
         add(f"{at}mlp.fc1.", 4 * width, width)
         add(f"{at}mlp.fc2.", width, 4 * width)
-    vision = {"hidden_size": width, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = {"model_type": "siglip", "vision_config": vision | {"image_size": 32, "patch_size": 4}}
+
+    add("vision_model.embeddings.patch_embedding.", width, 3, 4, 4)
+    add("vision_model.head.attention.in_proj_", 3 * width, width)
+    add("vision_model.head.attention.out_proj.", width, width)
+    add("vision_model.post_layernorm.", width)
+    add("vision_model.head.layernorm.", width)
+    add_mlp("vision_model.head.")
+    for tower in ("vision_model", "text_model"):
+        for at in (f"{tower}.encoder.layers.{i}." for i in range(layers)):
+            add(f"{at}layer_norm1.", width)
+            add(f"{at}layer_norm2.", width)
+            for name in ("q", "k", "v", "out"):
+                add(f"{at}self_attn.{name}_proj.", width, width)
+            add_mlp(at)
+    add("text_model.final_layer_norm.", width)
+    add("text_model.head.", width, width)
+    pieces = ["<pad>", "</s>", "<unk>", *words]
+    tensors["text_model.embeddings.token_embedding.weight"] = rng.normal(size=(len(pieces), width))
+    tensors["text_model.embeddings.position_embedding.weight"] = 0.3 * rng.normal(size=(12, width))
+
+    sizes = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": 2}
+    config = {
+        "model_type": "siglip",
+        "vision_config": sizes | {"image_size": 32, "patch_size": 4},
+        "text_config": sizes | {"max_position_embeddings": 12, "vocab_size": len(pieces)},
+    }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
-    named = {f"vision_model.{name}": values.astype(np.float32) for name, values in tensors.items()}
-    safetensors.numpy.save_file(named, folder / "model.safetensors")
+    as_float32 = {name: values.astype(np.float32) for name, values in tensors.items()}
+    safetensors.numpy.save_file(as_float32, folder / "model.safetensors")
+    _write_tokenizer(folder / "tokenizer.json", pieces)
     return folder
+
+
+def _write_tokenizer(path, pieces):
+    """One piece for each word, and then the end mark."""
+    text = {"Sequence": {"id": "A", "type_id": 0}}
+    end = {"SpecialToken": {"id": "</s>", "type_id": 0}}
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    definition = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "<unk>"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [text, end],
+            "pair": [text, {"Sequence": {"id": "B", "type_id": 0}}, end],
+            "special_tokens": {"</s>": {"id": "</s>", "ids": [1], "tokens": ["</s>"]}},
+        },
+    }
+    path.write_text(json.dumps(definition))

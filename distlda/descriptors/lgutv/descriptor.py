@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
+from distlda.descriptors.interface import Encoder, Transform, one_at_a_time
 from distlda.descriptors.lgutv.parts import DIMENSIONS, bases_of, scaling_of
 from distlda.descriptors.lgutv.projection import describe
 from distlda.descriptors.lgutv.settings import Settings
-from distlda.descriptors.registry import Encoder, Images
+from distlda.descriptors.registry import Images
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
 from distlda.storage.arrays import Arrays
@@ -30,7 +31,7 @@ def build(name: str, weights: str | None, settings: Settings) -> tuple[BlockSpec
 
 
 def make_encoder(spec: BlockSpec, graph: None, provider: str) -> Encoder:
-    return np.asarray
+    return one_at_a_time(np.asarray)
 
 
 def fit(
@@ -41,7 +42,7 @@ def fit(
     return fitting.fit(engine, images, settings, saved)
 
 
-def make_transform(arrays: Arrays) -> Encoder:
+def make_transform(arrays: Arrays) -> Transform:
     scaling, bases = scaling_of(arrays), bases_of(arrays)
 
     def transform(pixels: np.ndarray) -> np.ndarray:

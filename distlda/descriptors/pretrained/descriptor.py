@@ -1,23 +1,38 @@
 """The pretrained descriptors as the registry sees them. `NAME-patches` gives local features."""
 
-from distlda.descriptors.pretrained.runtime import start_session
-from distlda.descriptors.registry import Encoder
+from collections.abc import Sequence
+
+import numpy as np
+
+from distlda.descriptors.interface import Encoder, one_at_a_time
+from distlda.descriptors.pretrained.checkpoints import build, identify
+from distlda.descriptors.pretrained.runtime import is_cpu, start_session
 from distlda.storage.specs import BlockSpec
 
+__all__ = ["build", "identify", "make_encoder"]
 
-def identify(name: str, weights: str | None, settings: object = None) -> BlockSpec:
-    from distlda.descriptors.pretrained import checkpoints
-
-    return checkpoints.identify(name, weights)
-
-
-def build(name: str, weights: str | None, settings: object = None) -> tuple[BlockSpec, bytes]:
-    # Imported late, so that encoding loads neither onnx nor scipy.fft.
-    from distlda.descriptors.pretrained import checkpoints
-
-    return checkpoints.build(name, weights)
+# A CPU gains nothing from a batch, because one image's values already fill its caches.
+DEVICE_BATCH = 32
 
 
-def make_encoder(spec: BlockSpec, graph: bytes | None, provider: str) -> Encoder:
+def make_encoder(spec: BlockSpec, graph: bytes, provider: str) -> Encoder:
+    if is_cpu(provider):
+        return from_graph(graph, provider, batch_size=1)
+    from distlda.descriptors.pretrained.arithmetic import in_half_precision
+
+    return from_graph(in_half_precision(graph), provider, DEVICE_BATCH)
+
+
+def from_graph(graph: bytes, provider: str, batch_size: int) -> Encoder:
     session = start_session(graph, provider)
-    return lambda pixels: session.run(None, {"pixels": pixels})[0]
+
+    def run(pixels: np.ndarray) -> np.ndarray:
+        return session.run(None, {"pixels": pixels})[0]
+
+    if len(session.get_inputs()[0].shape) == 3:  # Graphs saved by 0.3 and before take no batch.
+        return one_at_a_time(run)
+
+    def encode(pictures: Sequence[np.ndarray]) -> np.ndarray:
+        return run(np.stack(pictures))
+
+    return Encoder(encode, batch_size)

@@ -1,14 +1,14 @@
-"""DINOv2's checkpoint, read into a `Transformer`."""
+"""DINOv2's checkpoint, read into a `VisionTower`."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from distlda.descriptors.pretrained.tensors import Reader, Tensors
-from distlda.descriptors.pretrained.transformer import Layer, Transformer
+from distlda.descriptors.pretrained.tensor_file import TensorFile
+from distlda.descriptors.pretrained.tensors import Tensors
+from distlda.descriptors.pretrained.transformer import Layer, Transformer, VisionTower
 
-REPOSITORY = "facebook/dinov2-small"
 SUPPORTED = "DINOv2 small, base or large"
 # 196 pixels a side: a third faster than 224, for 0.003 of cross-validated mAP.
 GRID = 14
@@ -16,15 +16,15 @@ _MEAN = np.array([0.485, 0.456, 0.406])
 _DEVIATION = np.array([0.229, 0.224, 0.225])
 
 
-def sizes(config: dict[str, Any]) -> tuple[int, int] | None:
-    """The picture's side and a token's width, or None for another kind of model."""
+def sizes(config: dict[str, Any]) -> tuple[int, int, int] | None:
+    """A patch's side, the usual patches along a side and a token's width. None if not DINOv2."""
     if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn"):
         return None
-    return GRID * config["patch_size"], config["hidden_size"]
+    return config["patch_size"], GRID, config["hidden_size"]
 
 
-def read_transformer(read: Reader, config: dict[str, Any]) -> Transformer:
-    tensors = Tensors(read)
+def read_vision(file: TensorFile, config: dict[str, Any], grid: int) -> VisionTower:
+    tensors = Tensors(file.tensors(lambda name: True))
 
     def layer(at: str) -> Layer:
         gains = [np.diag(tensors[f"{at}.layer_scale{i}.lambda1"]) for i in (1, 2)]
@@ -40,21 +40,23 @@ def read_transformer(read: Reader, config: dict[str, Any]) -> Transformer:
         )
 
     positions = tensors["embeddings.position_embeddings"][0]
-    return Transformer(
+    return VisionTower(
         patch=config["patch_size"],
-        grid=GRID,
+        grid=grid,
         embed=tensors.patch_embedding(
             "embeddings.patch_embeddings.projection",
             _MEAN,
             _DEVIATION,
-            _resize_positions(positions[1:], GRID),
+            _resize_positions(positions[1:], grid),
         ),
         summary=tensors["embeddings.cls_token"].ravel() + positions[0],
-        layers=[layer(f"encoder.layer.{i}") for i in range(config["num_hidden_layers"])],
-        final_norm=tensors.norm("layernorm"),
-        heads=config["num_attention_heads"],
-        epsilon=config["layer_norm_eps"],
-        activation="Gelu",
+        body=Transformer(
+            layers=[layer(f"encoder.layer.{i}") for i in range(config["num_hidden_layers"])],
+            final_norm=tensors.norm("layernorm"),
+            heads=config["num_attention_heads"],
+            epsilon=config["layer_norm_eps"],
+            activation="Gelu",
+        ),
     )
 
 

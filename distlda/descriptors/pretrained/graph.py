@@ -1,24 +1,22 @@
-"""Writing an ONNX graph, with int8 matrix products."""
+"""Writing an ONNX graph, one operator at a time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-import scipy.fft
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
-from distlda.descriptors.pretrained.transformer import Affine
-
-# Seven bits. Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, and saturates; with
-# these it cannot, so the CPUs of a mixed cluster differ only by rounding.
-WEIGHT_RANGE = 63
+RUNTIME, OWN = "com.microsoft", "distlda"  # the domains of ONNX Runtime's operators, and of ours
+OPSETS = [helper.make_opsetid(*pair) for pair in (("", 17), (RUNTIME, 1), (OWN, 1))]
 
 
 class Graph:
-    def __init__(self, quantise: bool) -> None:
-        self.quantise = quantise
+    """Each method adds a node or a constant, and returns the name of its value."""
+
+    def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
+        self.constants: list[onnx.TensorProto] = []
 
     def constant(self, values: Any, dtype: type = np.float32) -> str:
         name = f"constant{len(self.constants)}"
@@ -26,41 +24,38 @@ class Graph:
         return name
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{kind}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
-        return name
+        return self.op_with_outputs(1, kind, *inputs, **attributes)[0]
+
+    def op_with_outputs(self, count: int, kind: str, *inputs: str, **attributes: Any) -> list[str]:
+        names = [f"{kind}{len(self.nodes)}_{i}" for i in range(count)]
+        self.nodes.append(helper.make_node(kind, inputs, names, **attributes))
+        return names
 
     def reshape(self, x: str, *shape: int) -> str:
+        """A 0 keeps that dimension, and -1 stands for the rest."""
         return self.op("Reshape", x, self.constant(shape, np.int64))
 
-    def indices(self, start: int, stop: int) -> str:
-        return self.constant(np.arange(start, stop), np.int64)
+    def take(self, x: str, positions: Any, axis: int) -> str:
+        return self.op("Gather", x, self.constant(positions, np.int64), axis=axis)
 
     def dot(self, these: str, those: str) -> str:
         """Each row of the first with each row of the second."""
-        return self.op("FusedMatMul", these, those, transB=1, domain="com.microsoft")
+        return self.op("FusedMatMul", these, those, transB=1, domain=RUNTIME)
 
     def unit(self, x: str) -> str:
-        return self.op("LpNormalization", x, axis=-1)
+        length = self.op("ReduceL2", x, axes=[-1])
+        return self.op("Div", x, self.op("Max", length, self.constant(1e-12)))
 
-    def attend(self, *query_key_value: str, heads: int) -> str:
-        return self.op(
-            "MultiHeadAttention", *query_key_value, num_heads=heads, domain="com.microsoft"
-        )
+    def as_function(self, name: str, inputs: Sequence[str], result: str) -> onnx.FunctionProto:
+        constants = [helper.make_node("Constant", [], [c.name], value=c) for c in self.constants]
+        return helper.make_function(OWN, name, inputs, [result], constants + self.nodes, OPSETS[:2])
 
-    def exact(self, x: str, affine: Affine) -> str:
-        product = self.op("MatMul", x, self.constant(affine.matrix))
-        return self.op("Add", product, self.constant(affine.bias))
-
-    def linear(self, x: str, affine: Affine) -> str:
-        if not self.quantise:
-            return self.exact(x, affine)
-        scale = np.maximum(np.abs(affine.matrix).max(axis=0) / WEIGHT_RANGE, 1e-12)
-        weights = self.constant(np.round(affine.matrix / scale), np.int8)
-        inputs = (x, weights, self.constant(scale), "", self.constant(affine.bias))
-        return self.op("DynamicQuantizeMatMul", *inputs, domain="com.microsoft")
-
-
-def rotation(size: int) -> np.ndarray:
-    """Spreads a few large channels over all of them."""
-    return scipy.fft.dct(np.eye(size, dtype=np.float32), norm="ortho", axis=1)
+    def as_model(
+        self, given: onnx.ValueInfoProto, result: str, functions: Sequence[onnx.FunctionProto]
+    ) -> bytes:
+        """A model with one input, whose output is called `features`."""
+        nodes = [*self.nodes, helper.make_node("Identity", [result], ["features"])]
+        output = helper.make_empty_tensor_value_info("features")
+        body = helper.make_graph(nodes, "encoder", [given], [output], self.constants)
+        model = helper.make_model(body, opset_imports=OPSETS, ir_version=9, functions=functions)
+        return model.SerializeToString()

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from distlda.descriptors.interface import Encoder, one_at_a_time
 from distlda.descriptors.pretrained.runtime import start_session
 from distlda.descriptors.pretrained.settings import OnnxSettings
-from distlda.descriptors.registry import Encoder, path_of
+from distlda.descriptors.registry import path_of
 from distlda.errors import DistldaError
 from distlda.storage import files
 from distlda.storage.specs import BlockSpec, Encoding, VectorSpec
@@ -36,7 +37,9 @@ def build(name: str, weights: str | None, settings: OnnxSettings) -> tuple[Block
 
 def make_encoder(spec: BlockSpec, graph: bytes | None, provider: str) -> Encoder:
     assert spec.encoding is not None
-    return _Call(start_session(graph, provider), OnnxSettings(**spec.encoding.settings))
+    return one_at_a_time(
+        _Call(start_session(graph, provider), OnnxSettings(**spec.encoding.settings))
+    )
 
 
 def _read_graph(url: str) -> bytes:

@@ -1,30 +1,34 @@
-"""From a transformer's last tokens to what is stored. `final` maps them to its own outputs."""
+"""From a vision tower's last tokens (batch, tokens, width) to what is stored.
+
+The tokens are normalised, in the stream's axes. `final` maps them to the model's own outputs.
+"""
 
 import numpy as np
 
-from distlda.descriptors.pretrained.graph import Graph, rotation
-from distlda.descriptors.pretrained.transformer import Affine, PoolingHead, Transformer
+from distlda.descriptors.pretrained.arithmetic import Network
+from distlda.descriptors.pretrained.graph import RUNTIME, Graph
+from distlda.descriptors.pretrained.layout import PATCH_SHARE, REGIONS
+from distlda.descriptors.pretrained.stream import rotation
+from distlda.descriptors.pretrained.transformer import Affine, PoolingHead, Transformer, VisionTower
 
-# Local features are the means of this many squares of patch tokens along each side.
-REGIONS = 7
-# Both were chosen on training folds of Corel-5K and MIRFlickr.
+# Chosen on training folds of Corel-5K and MIRFlickr.
 POOLING_RIDGE = 3.0
-PATCH_SHARE = 2 / 3  # of the features' squared length
-_SOLVER_STEPS = 8
+_SOLVER_STEPS = 12
 _DEVIATIONS_KEPT = 5
 
 
-def summarise(graph: Graph, model: Transformer, tokens: str, final: Affine) -> str:
-    count = model.grid**2
-    if isinstance(model.summary, PoolingHead):
-        summary = _attention_pool(graph, model, model.summary, tokens, final)
+def summarise(network: Network, tower: VisionTower, tokens: str, final: Affine) -> str:
+    count, width = tower.grid**2, tower.body.width
+    if isinstance(tower.summary, PoolingHead):
+        summary = _attention_pool(network, tower.body, tower.summary, tokens, final)
     else:
-        summary = graph.exact(graph.op("Gather", tokens, graph.indices(0, 1), axis=1), final)
-        tokens = graph.op("Gather", tokens, graph.indices(1, count + 1), axis=1)
-    patches = _pool_evenly(graph, graph.linear(tokens, final), count)
-    halves = graph.unit(graph.op("Concat", summary, patches, axis=1))
-    lengths = graph.constant(np.sqrt([[1 - PATCH_SHARE], [PATCH_SHARE]]))
-    return graph.reshape(graph.op("Mul", halves, lengths), -1)
+        summary = network.exact(network.take(tokens, [0], axis=1), final)
+        tokens = network.take(tokens, np.arange(1, count + 1), axis=1)
+    outputs = network.linear("Normalised", network.reshape(tokens, -1, width), final)
+    patches = _pool_evenly(network, network.reshape(outputs, -1, count, width), count)
+    halves = network.unit(network.op("Concat", summary, patches, axis=1))
+    lengths = network.constant(np.sqrt([[1 - PATCH_SHARE], [PATCH_SHARE]]))
+    return network.reshape(network.op("Mul", halves, lengths), 0, -1)
 
 
 def _pool_evenly(graph: Graph, tokens: str, count: int) -> str:
@@ -35,7 +39,8 @@ def _pool_evenly(graph: Graph, tokens: str, count: int) -> str:
     """
     units = graph.unit(tokens)
     system = graph.op("Add", graph.dot(units, units), graph.constant(POOLING_RIDGE * np.eye(count)))
-    return graph.op("MatMul", _solve(graph, system, graph.constant(np.ones((1, count)))), units)
+    ones = graph.constant(np.ones((1, 1, count)))
+    return graph.op("MatMul", _solve(graph, system, ones), units)
 
 
 def _solve(graph: Graph, system: str, target: str) -> str:
@@ -57,28 +62,37 @@ def _solve(graph: Graph, system: str, target: str) -> str:
 
 
 def _attention_pool(
-    graph: Graph, model: Transformer, head: PoolingHead, tokens: str, final: Affine
+    network: Network, model: Transformer, head: PoolingHead, tokens: str, final: Affine
 ) -> str:
-    key, value = (graph.linear(tokens, final.then(a)) for a in (head.key, head.value))
-    mixed = graph.attend(graph.constant([[head.query]]), key, value, heads=model.heads)
-    x = graph.exact(mixed, head.attention_out)
-    ones = graph.constant(np.ones(model.width))
-    normed = graph.op("LayerNormalization", x, ones, epsilon=model.epsilon, axis=-1)
-    hidden = graph.exact(normed, head.mlp_norm.then(head.mlp_in))
-    hidden = graph.op(model.activation, hidden, domain="com.microsoft")
-    return graph.op("Add", x, graph.exact(hidden, head.mlp_out))
+    """With one fixed query, no token needs a key or a value of its own.
+
+    The query moves into the keys' matrix, and each head's tokens are averaged before the values'.
+    """
+    width, heads = model.width, model.heads
+    keys, values = (final.then(affine) for affine in (head.key, head.value))
+    queries = (keys.matrix * head.query).reshape(width, heads, -1).sum(axis=2).T
+    scores = network.dot(network.constant(queries / np.sqrt(width // heads)), tokens)
+    means = network.op("MatMul", network.op("Softmax", scores), tokens)
+    by_head = values.matrix.reshape(width, heads, -1).transpose(1, 0, 2)
+    mixed = network.op("MatMul", network.reshape(means, 0, heads, 1, -1), network.constant(by_head))
+    mixed = network.op("Add", network.reshape(mixed, 0, 1, -1), network.constant(values.bias))
+
+    x, ones = network.exact(mixed, head.attention_out), network.constant(np.ones(width))
+    normed = network.op("LayerNormalization", x, ones, epsilon=model.epsilon, axis=-1)
+    hidden = network.exact(normed, head.mlp_norm.then(head.mlp_in))
+    hidden = network.op(model.activation, hidden, domain=RUNTIME)
+    return network.op("Add", x, network.exact(hidden, head.mlp_out))
 
 
-def local_features(graph: Graph, model: Transformer, tokens: str, final: Affine) -> str:
-    """int8 (regions, width): each region's mean token, at one length, rotated to fill the range."""
-    along = np.arange(model.grid) * REGIONS // model.grid == np.arange(REGIONS)[:, None]
+def local_features(network: Network, tower: VisionTower, tokens: str, final: Affine) -> str:
+    """int8 (batch, regions, width): each region's mean token, rotated to fill the range."""
+    width = tower.body.width
+    along = np.arange(tower.grid) * REGIONS // tower.grid == np.arange(REGIONS)[:, None]
     pooling = np.kron(along, along).astype(float)
     pooling /= pooling.sum(axis=1, keepdims=True)
-    if not isinstance(model.summary, PoolingHead):
+    if not isinstance(tower.summary, PoolingHead):
         pooling = np.pad(pooling, ((0, 0), (1, 0)))
-    x = graph.op("MatMul", graph.constant(pooling), tokens)
-    x = graph.unit(graph.exact(x, final.times(rotation(model.width))))
-    step = graph.constant(_DEVIATIONS_KEPT / 127 / model.width**0.5)
-    return graph.op(
-        "QuantizeLinear", graph.reshape(x, REGIONS**2, -1), step, graph.constant(0, np.int8)
-    )
+    x = network.op("MatMul", network.constant(pooling), tokens)
+    x = network.unit(network.exact(x, final.times(rotation(width))))
+    step = network.constant(_DEVIATIONS_KEPT / 127 / width**0.5)
+    return network.op("QuantizeLinear", x, step, network.constant(0, np.int8))

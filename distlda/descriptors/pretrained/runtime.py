@@ -27,5 +27,9 @@ def start_session(graph: bytes | None, provider: str) -> Any:
     )
 
 
+def is_cpu(provider: str) -> bool:
+    return _short(provider) == "cpu"
+
+
 def _short(name: str) -> str:
     return name.lower().removesuffix("executionprovider")

@@ -1,4 +1,4 @@
-"""How pixels are given to a user's own encoder. docs/descriptors.md explains each."""
+"""The settings of the encoders. docs/descriptors.md explains each."""
 
 from typing import Annotated, Any
 
@@ -11,6 +11,10 @@ def _three(value: Any) -> Any:
     values = value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value
     values = list(values) if isinstance(values, list | tuple) else [values]
     return values * 3 if len(values) == 1 else values
+
+
+class PretrainedSettings(Validated):
+    resolution: int | None = Field(None, ge=8, le=1024)
 
 
 class OnnxSettings(Validated):

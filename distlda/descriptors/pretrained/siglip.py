@@ -1,15 +1,24 @@
-"""SigLIP's vision tower, read into a `Transformer`."""
+"""The two towers of a SigLIP or a SigLIP 2, read from its checkpoint."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from distlda.descriptors.pretrained.tensors import Reader, Tensors
-from distlda.descriptors.pretrained.transformer import Affine, Layer, PoolingHead, Transformer
+from distlda.descriptors.pretrained.tensor_file import TensorFile
+from distlda.descriptors.pretrained.tensors import Tensors
+from distlda.descriptors.pretrained.transformer import (
+    Affine,
+    Layer,
+    PoolingHead,
+    TextTower,
+    Transformer,
+    VisionTower,
+)
 
-REPOSITORY = "google/siglip-base-patch16-224"
 SUPPORTED = "SigLIP at a fixed resolution"
-# A saved configuration leaves out whatever has the default of `SiglipVisionConfig`.
+WORD_TABLE = "text_model.embeddings.token_embedding.weight"
+# A saved configuration leaves out whatever has the default of transformers' `SiglipConfig`.
 _DEFAULTS = {
     "hidden_size": 768,
     "num_hidden_layers": 12,
@@ -25,18 +34,51 @@ def _vision(config: dict[str, Any]) -> dict[str, Any]:
     return _DEFAULTS | config.get("vision_config", config)
 
 
-def sizes(config: dict[str, Any]) -> tuple[int, int] | None:
-    """The picture's side and a token's width, or None for another kind of model."""
+def sizes(config: dict[str, Any]) -> tuple[int, int, int] | None:
+    """A patch's side, the usual patches along a side and a token's width. None if not SigLIP."""
     if config.get("model_type") not in ("siglip", "siglip_vision_model"):
         return None
     vision = _vision(config)
-    side = vision["image_size"] // vision["patch_size"] * vision["patch_size"]
-    return side, vision["hidden_size"]
+    return vision["patch_size"], vision["image_size"] // vision["patch_size"], vision["hidden_size"]
 
 
-def read_transformer(read: Reader, config: dict[str, Any]) -> Transformer:
-    tensors, vision = Tensors(read, "vision_model."), _vision(config)
+def text_length(config: dict[str, Any]) -> int:
+    """Every text is padded to this many word pieces."""
+    return config.get("text_config", {}).get("max_position_embeddings", 64)
 
+
+def read_vision(file: TensorFile, config: dict[str, Any], grid: int) -> VisionTower:
+    prefix, vision = "vision_model.", _vision(config)
+    tensors = Tensors(file.tensors(lambda name: name.startswith(prefix)), prefix)
+    positions = _nearest_positions(tensors["embeddings.position_embedding.weight"], grid)
+    return VisionTower(
+        patch=vision["patch_size"],
+        grid=grid,
+        embed=tensors.patch_embedding("embeddings.patch_embedding", _HALF, _HALF, positions),
+        summary=_pooling_head(tensors),
+        body=_body(tensors, vision, "post_layernorm"),
+    )
+
+
+def read_text(file: TensorFile, config: dict[str, Any]) -> TextTower:
+    prefix = "text_model."
+    named = file.tensors(lambda name: name.startswith(prefix) and name != WORD_TABLE)
+    tensors = Tensors(named, prefix)
+    return TextTower(
+        positions=tensors["embeddings.position_embedding.weight"],
+        head=tensors.linear("head"),
+        body=_body(tensors, _DEFAULTS | config.get("text_config", {}), "final_layer_norm"),
+    )
+
+
+def _nearest_positions(positions: np.ndarray, grid: int) -> np.ndarray:
+    """Each patch takes the nearest learnt position. Interpolating, as is usual, lost more."""
+    side = math.isqrt(len(positions))
+    nearest = (2 * np.arange(grid) + 1) * side // (2 * grid)
+    return positions.reshape(side, side, -1)[np.ix_(nearest, nearest)].reshape(grid * grid, -1)
+
+
+def _body(tensors: Tensors, config: dict[str, Any], final_norm: str) -> Transformer:
     def layer(at: str) -> Layer:
         return Layer(
             attention_norm=tensors.norm(f"{at}.layer_norm1"),
@@ -49,18 +91,12 @@ def read_transformer(read: Reader, config: dict[str, Any]) -> Transformer:
             mlp_out=tensors.linear(f"{at}.mlp.fc2"),
         )
 
-    positions = tensors["embeddings.position_embedding.weight"]
     return Transformer(
-        patch=vision["patch_size"],
-        grid=vision["image_size"] // vision["patch_size"],
-        embed=tensors.patch_embedding("embeddings.patch_embedding", _HALF, _HALF, positions),
-        summary=_pooling_head(tensors),
-        layers=[layer(f"encoder.layers.{i}") for i in range(vision["num_hidden_layers"])],
-        final_norm=tensors.norm("post_layernorm"),
-        heads=vision["num_attention_heads"],
-        epsilon=vision["layer_norm_eps"],
+        layers=[layer(f"encoder.layers.{i}") for i in range(config["num_hidden_layers"])],
+        final_norm=tensors.norm(final_norm),
+        heads=config["num_attention_heads"],
+        epsilon=config["layer_norm_eps"],
         activation="FastGelu",  # the tanh form
-        spiky=True,
     )
 
 

@@ -1,21 +1,19 @@
 """A checkpoint's tensors, as the `transformers` library names and lays them out."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 
 import numpy as np
 
 from distlda.descriptors.pretrained.transformer import Affine
 
-Reader = Callable[[str], np.ndarray]
-
 
 class Tensors:
-    def __init__(self, read: Reader, prefix: str = "") -> None:
-        self._read = read
+    def __init__(self, named: Mapping[str, np.ndarray], prefix: str = "") -> None:
+        self._named = named
         self._prefix = prefix
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._read(self._prefix + name).astype(np.float32, copy=False)
+        return self._named[self._prefix + name]
 
     def linear(self, name: str) -> Affine:
         return Affine(self[f"{name}.weight"].T, self[f"{name}.bias"])

@@ -1,4 +1,4 @@
-"""A vision transformer's weights, whichever checkpoint they came from."""
+"""A transformer's weights, whichever checkpoint they came from."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -48,17 +48,30 @@ class PoolingHead:
 
 @dataclass(frozen=True)
 class Transformer:
-    patch: int
-    grid: int  # patches along each side
-    embed: Affine  # from a patch's (row, column, channel) bytes; the bias has a row for each patch
-    summary: np.ndarray | PoolingHead  # a class token, or what stands in for one
     layers: list[Layer]
     final_norm: Affine
     heads: int
     epsilon: float
     activation: str  # ONNX Runtime's operator
-    spiky: bool = False  # a few of the MLPs' hidden units are too large to share a scale
 
     @property
     def width(self) -> int:
         return len(self.final_norm.bias)
+
+
+@dataclass(frozen=True)
+class VisionTower:
+    patch: int
+    grid: int  # patches along each side
+    embed: Affine  # from a patch's (row, column, channel) bytes; the bias has a row for each patch
+    summary: np.ndarray | PoolingHead  # a class token, or what stands in for one
+    body: Transformer
+
+
+@dataclass(frozen=True)
+class TextTower:
+    """Without its table of word pieces. The last token, through `head`, stands for the text."""
+
+    positions: np.ndarray  # (tokens, width)
+    head: Affine
+    body: Transformer

@@ -1,59 +1,103 @@
-"""Finding a pretrained model's two files, on the hub or in a folder."""
+"""A pretrained model's files: the published ones, or those in a user's folder."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from distlda.descriptors.catalogue import Checkpoint
+from distlda.descriptors.pretrained import cache, hub
+from distlda.descriptors.pretrained.tensor_file import ReadSpans, Span, TensorFile
 from distlda.errors import DistldaError
 from distlda.storage import files
 
 log = logging.getLogger(__name__)
 
-FILES = ("config.json", "model.safetensors")
+CONFIG, TENSORS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
+_DOWNLOADS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
 class Weights:
-    origin: str
+    origin: str  # for messages
     config: dict[str, Any]
-    path: str  # of the tensors, on this machine
+    digest: str  # of the whole tensor file
+    read: ReadSpans
 
-    def digest(self) -> str:
-        with open(self.path, "rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+    @contextmanager
+    def reading(self) -> Iterator[TensorFile]:
+        try:
+            yield TensorFile(self.read)
+        except (KeyError, ValueError) as error:
+            raise DistldaError(
+                f"The weights in {self.origin} are incomplete ({error}). Download them again."
+            ) from None
 
 
 @contextmanager
-def open_weights(repository: str, folder: str | None) -> Iterator[Weights]:
-    config, tensors = (f"{folder}/{n}" if folder else _download(repository, n) for n in FILES)
+def open_weights(checkpoint: Checkpoint, folder: str | None) -> Iterator[Weights]:
+    """With no folder, tensors are downloaded only when they are read."""
+    if folder is None:
+        config = json.loads(files.read(hub.download(checkpoint, CONFIG)))
+        path = hub.find_downloaded(checkpoint, TENSORS)
+        read = partial(_read_file, path) if path else partial(_read_hub, checkpoint)
+        yield Weights(checkpoint.repository, config, checkpoint.digest, read)
+        return
     with ExitStack() as exits:
         try:
-            read = json.loads(files.read(config)), exits.enter_context(files.on_disk(tensors))
+            config = read_config(folder)
+            path = exits.enter_context(files.on_disk(f"{folder}/{TENSORS}"))
         except (FileNotFoundError, NotADirectoryError, ValueError):
             raise DistldaError(
-                f"{folder} does not hold the encoder. Put {' and '.join(FILES)} from "
-                f"https://huggingface.co/{repository} there."
+                f"{folder} does not hold the encoder. Put {hub.how_to_copy(checkpoint)} there."
             ) from None
-        yield Weights(folder or repository, *read)
+        yield Weights(folder, config, _digest(path), partial(_read_file, path))
 
 
-def _download(repository: str, name: str) -> str:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def read_config(folder: str) -> dict[str, Any]:
+    config = json.loads(files.read(f"{folder}/{CONFIG}"))
+    if not isinstance(config, dict):
+        raise ValueError(f"{CONFIG} is not a model's configuration")
+    return config
 
-    # The cache first: with no network, asking the hub would stall each run.
-    cached = try_to_load_from_cache(repository, name)
-    if isinstance(cached, str):
-        return cached
-    log.info("Downloading %s of %s.", name, repository)
-    try:
-        return hf_hub_download(repository, name)
-    except Exception as error:
-        raise DistldaError(
-            f"Cannot download {repository} ({type(error).__name__}). Connect to the network, or "
-            f"copy {' and '.join(FILES)} from https://huggingface.co/{repository} into a folder "
-            "and pass it as --weights."
-        ) from error
+
+def _digest(path: str) -> str:
+    def compute() -> bytes:
+        with open(path, "rb") as stream:
+            return hashlib.file_digest(stream, "sha256").digest()
+
+    state = os.stat(path)
+    version = [path, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns]
+    return cache.remember("digests", version, compute).hex()
+
+
+def _read_file(path: str, spans: Sequence[Span]) -> list[np.ndarray]:
+    whole = np.memmap(path, np.uint8, "r")
+    if any(stop > len(whole) for _, stop in spans):
+        raise ValueError(f"{TENSORS} is cut short")
+    return [whole[start:stop] for start, stop in spans]
+
+
+def _read_hub(checkpoint: Checkpoint, spans: Sequence[Span]) -> list[bytes]:
+    """Each piece is cached as it arrives, so a broken download goes on from where it stopped."""
+
+    def download(span: Span) -> bytes:
+        data = hub.download_range(checkpoint, TENSORS, *span)
+        cache.save("weights", [checkpoint.digest, span], data)
+        return data
+
+    pieces = {span: cache.load("weights", [checkpoint.digest, span]) for span in spans}
+    missing = [span for span, data in pieces.items() if data is None]
+    if megabytes := sum(stop - start for start, stop in missing) // 10**6:
+        log.info("Downloading %d MB of %s.", megabytes, checkpoint.repository)
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+        fetched = dict(zip(missing, pool.map(download, missing), strict=True))
+    return [pieces[span] or fetched[span] for span in spans]
