@@ -77,6 +77,9 @@ def is_local(url: str) -> bool:
 def locate(url: str) -> tuple[AbstractFileSystem, str]:
     if is_local(url):
         return _LOCAL, url
+    if "::" in url and url.startswith(("s3://", "gs://", "az://")):
+        # fsspec would take this part of a key for a chain of file systems.
+        return locate(url.partition("::")[0])[0], url.partition("://")[2]
     try:
         # A cached listing would hide what other processes wrote.
         return fsspec.core.url_to_fs(url, use_listings_cache=False)

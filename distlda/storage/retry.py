@@ -53,8 +53,11 @@ def _answer(error: BaseException) -> tuple[int | None, str]:
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
             return status, str(response.get("Error", {}).get("Code", ""))
         for name in ("status", "status_code", "code"):  # aiohttp, azure-core, gcsfs
-            if isinstance(status := getattr(cause, name, None), int) and 400 <= status < 600:
-                return status, str(getattr(cause, "error_code", None) or "")
+            if re.fullmatch(r"[45]\d\d", status := str(getattr(cause, name, ""))):
+                code = getattr(cause, "error_code", None) or ""
+                return int(status), str(getattr(code, "value", code))
+        if isinstance(cause, OSError) and str(cause).startswith("Forbidden: "):  # gcsfs
+            return 403, ""
     return None, ""
 
 
@@ -91,10 +94,10 @@ def is_from_storage(error: BaseException) -> bool:
 
 def _refusal(url: str, error: Exception) -> RefusedError | None:
     """What to tell the user, if a service turned the request down."""
-    is_on_disk = "://" not in url or getattr(error, "filename", None)
+    status, code = _answer(error)
+    is_on_disk = "://" not in url or (getattr(error, "filename", None) and not status)
     if is_on_disk or isinstance(error, DistldaError) or is_absent(error):
         return None
-    status, code = _answer(error)
     said = _in_short(error)
     if code in ("InvalidObjectState", "BlobArchived", "BlobBeingRehydrated"):
         return RefusedError(f"{url} is archived, as in Glacier ({said}). Restore it first.")
@@ -105,7 +108,7 @@ def _refusal(url: str, error: Exception) -> RefusedError | None:
     if (
         status in (401, 403)
         or isinstance(error, PermissionError)
-        or any("Credential" in kind or "Authentication" in kind for kind in _kinds(error))
+        or any(re.search("Credential|Authentication|RefreshError", kind) for kind in _kinds(error))
     ):
         return RefusedError(
             f"No access to {url} ({said}). Check the credentials in the environment."

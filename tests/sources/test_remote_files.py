@@ -140,6 +140,11 @@ def test_a_large_folder_on_s3_is_listed_in_ranges_the_next_time(s3, bucket, tmp_
     assert len(ranges) >= 3
 
 
+def test_a_key_may_hold_two_colons(s3, bucket):
+    s3.pipe_file(f"{bucket}/12::30.jpg", b"abc")
+    assert list(fetch([Entry("", [], list_once(bucket)[0][0]["url"], "")])) == [b"abc"]
+
+
 def s3_error(status, code, message="said"):
     answer = {"Error": {"Code": code, "Message": message}}
     answer["ResponseMetadata"] = {"HTTPStatusCode": status}
@@ -174,6 +179,12 @@ def like(name, **attributes):
     return type(name, (Exception,), attributes)("said")
 
 
+def not_found_by_adlfs(status):
+    error = FileNotFoundError(errno.ENOENT, "No such file", "b/k")
+    error.__cause__ = like("HttpResponseError", status_code=status)
+    return error
+
+
 @pytest.mark.parametrize(
     ("error", "message"),
     [
@@ -182,6 +193,10 @@ def like(name, **attributes):
         (s3_error(400, "RequestTimeout"), None),
         (OSError(errno.EIO, "said"), None),
         (like("HttpError", code=429), None),
+        (like("HttpError", code="503"), None),
+        (not_found_by_adlfs(503), None),
+        (not_found_by_adlfs(403), "Check the credentials"),
+        (OSError("Forbidden: b/k\nsaid"), "Check the credentials"),
         (like("HttpResponseError", status_code=503), None),
         (s3_error(401, "Unauthorized"), "Check the credentials"),
         (like("HttpError", code=401), "Check the credentials"),
