@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lxml import etree
 
+RECORD_NAMESPACE = "urn:distlda:xmp:1:"  # of distlda's own properties
 _RDF_NAMESPACE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
 _RDF = f"{{{_RDF_NAMESPACE}}}"
 _DESCRIPTION, _ITEM, _NODE_ID = f"{_RDF}Description", f"{_RDF}li", f"{_RDF}nodeID"
@@ -157,6 +158,8 @@ def _parse(data: bytes) -> Element:
         data = re.sub(r"^<\?xml\s.*?\?>", "", data.decode(encoding)).encode()
     if b"<!DOCTYPE" in data:
         raise ValueError("XMP has no DOCTYPE")
+    # Exiv2, which darktable and digiKam save with, adds a slash to a namespace that lacks one.
+    data = data.replace(f"{RECORD_NAMESPACE}/".encode(), RECORD_NAMESPACE.encode())
     # darktable's masks can be longer than the parser allows without `huge_tree`.
     parser = etree.XMLParser(resolve_entities=False, huge_tree=True, strip_cdata=False)
     try:

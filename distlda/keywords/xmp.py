@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from distlda.keywords.hierarchy import SEPARATOR, is_under, levels, most_specific, with_parents
-from distlda.keywords.packet import Packet, Property, writable
+from distlda.keywords.packet import RECORD_NAMESPACE, Packet, Property, writable
 from distlda.sources.tags import split_cells, tag_key
 
 SUBJECT = Property("http://purl.org/dc/elements/1.1/", "dc", "subject")
@@ -18,7 +18,6 @@ FIELDS = (SUBJECT, LIGHTROOM, DIGIKAM)
 PHOTOSHOP = "http://ns.adobe.com/photoshop/1.0/"
 _EXTENSION = Property(PHOTOSHOP, "photoshop", "SidecarForExtension", "")
 
-RECORD_NAMESPACE = "urn:distlda:xmp:1:"
 # The tags that distlda added. Up to version 0.3 this was the whole record, of dc:subject alone.
 _ADDED = Property(RECORD_NAMESPACE, "distlda", "added")
 # The values that stand for those tags, each as "field:value".

@@ -198,6 +198,14 @@ def test_a_keyword_that_a_person_corrected_does_not_live_on_in_distldas_copies(l
     assert "harbuor" not in sidecar.read_text()
 
 
+def test_the_record_is_known_after_exiv2_has_respelt_its_namespace(library):
+    sidecar = make(library.photos, {"a.jpg": ""}) / "a.jpg.xmp"
+    library.export({"a.jpg": ["sea"]})
+    sidecar.write_text(sidecar.read_text().replace('xmp:1:"', 'xmp:1:/"'))
+    assert "xmp:1:/" in sidecar.read_text()
+    assert keywords(sidecar).added == ["sea"]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("darktable-cli"), reason="needs darktable")
 def test_darktable_sees_the_persons_keywords_and_distldas(library, tmp_path):
@@ -205,8 +213,17 @@ def test_darktable_sees_the_persons_keywords_and_distldas(library, tmp_path):
     library.export({"a.jpg": ["Animals|Cats|Jaguar", "sea"]})
     line = ["darktable-cli", photos / "a.jpg", tmp_path / "developed.jpg", "--core"]
     line += ["--configdir", tmp_path, "--cachedir", tmp_path, "--library", tmp_path / "library.db"]
-    subprocess.run([*line, "--disable-opencl"], check=True, capture_output=True)
+    line += ["--disable-opencl", "--conf", "write_sidecar_files=on import"]
+    subprocess.run(line, check=True, capture_output=True)
     with closing(sqlite3.connect(tmp_path / "data.db")) as database:
         seen = {name for (name,) in database.execute("select name from tags")}
     expected = {"mine", "People|Ann", "Animals|Cats|Jaguar", "sea"}
     assert {name for name in seen if not name.startswith("darktable|")} == expected
+
+    assert "darktable:" in (sidecar := photos / "a.jpg.xmp").read_text()
+    assert keywords(sidecar).added == ["Animals|Cats|Jaguar", "sea"]
+    assert library.export()["unchanged"] == 1
+    library.undo()
+    assert sorted(keywords(sidecar).tags) == ["People|Ann", "mine"]
+    assert "darktable:" in sidecar.read_text()
+    assert "distlda:added" not in sidecar.read_text()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from distlda.keywords import text_sidecar, xmp
 from distlda.keywords.journal import Entry, digest, unpack
-from distlda.keywords.packet import Packet
+from distlda.keywords.packet import RECORD_NAMESPACE, Packet
 from distlda.sources.tags import tag_key
 
 
@@ -99,7 +99,7 @@ def _without_tags(current: bytes | None, entry: Entry | None) -> tuple[bytes | N
 
 def is_marked_by(data: bytes, owners: Sequence[str]) -> bool:
     """Whether an XMP sidecar says that one of `owners` added to it. Early versions said ""."""
-    if xmp.RECORD_NAMESPACE.encode() not in data:
+    if RECORD_NAMESPACE.encode() not in data:
         return False
     packet = Packet(data)
     return xmp.has_record(packet) and "".join(packet.values(xmp.OWNER)) in owners
