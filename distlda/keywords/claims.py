@@ -18,6 +18,7 @@ from distlda.keywords.journal import added_tags
 from distlda.keywords.notes import Note, NoteFile
 from distlda.keywords.sidecars import Owners, is_one_picture
 from distlda.keywords.text_sidecar import without_added
+from distlda.sources.delimited import NoImageColumnError
 from distlda.sources.folders import in_images_folder, name_in, to_files
 from distlda.sources.listing import MISSING
 from distlda.sources.manifest import read_manifest
@@ -229,6 +230,8 @@ def read_metadata(root: str, url: str, reading: Reading) -> list[Found]:
     except UnreachableError:
         raise
     except DistldaError as error:
+        if isinstance(error, NoImageColumnError) and reading.tags_from is None:
+            return []  # It is about something else.
         return [Found({}, remarks=[str(error)])]
     for image, tags in zip(table["image"].to_pylist(), table["tags"].to_pylist(), strict=True):
         if tags and (place := files.resolve(folder, image)).startswith(f"{root}/"):

@@ -50,17 +50,18 @@ def list_with_tags(engine: Engine, url: str, reading: Reading, use: TagUse, fold
     """
     listing = list_source(engine, url, reading, use, folder)
     if listing.folder_files is not None:
-        # These are sidecars by their kind, whether or not an image claims them.
-        others = {kind: count for kind, count in listing.passed_over.items() if kind != ".xmp"}
+        reader = FolderReader(engine, url, reading, listing.folder_files, folder)
+        reads_tags = use != "unused" and reading.tags_from != "none"
+        # Only reading them shows which .txt and .xml files are no sidecars.
+        sidecars = {".xmp"} if reads_tags else folders.SIDECAR_SUFFIXES
+        others = {kind: n for kind, n in listing.passed_over.items() if kind not in sidecars}
         listing = replace(listing, passed_over=Counter(others))
-        if use != "unused" and reading.tags_from != "none":
-            assert listing.folder_files is not None
-            reader = FolderReader(engine, url, reading, listing.folder_files, folder)
+        if reads_tags:
             listing = _tag_folder(reader, listing, use)
             keep_parts(f"{folder}/tagged", listing.parts)
     if listing.passed_over:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in listing.passed_over.most_common(5))
-        log.info("Other files, not used: %s.", kinds)
+        log.info("Passed over: %s.", kinds)
     if use != "unused" and listing.tagged and log.isEnabledFor(logging.INFO):
         log.info("%s", _how_read(listing))
     return replace(listing, folder_files=None)
@@ -97,8 +98,8 @@ def _tag_folder(reader: FolderReader, listing: Listing, use: TagUse) -> Listing:
     )
     _report_problems(found, tagged, listing, use)
     for problem in metadata.remarks:
-        if kind == "metadata" or (use == "needed" and not listing.tagged):
-            raise UnclearTagsError(f"{problem} To ignore that file, add --tags-from.")
+        if kinds[claims.METADATA] or not listing.tagged:
+            raise UnclearTagsError(f"{problem} Or say where else the tags are, with --tags-from.")
         log.warning("No tags are taken from a metadata file: %s", problem)
     return listing if kind else _consider_folders(reader, listing, beside)
 

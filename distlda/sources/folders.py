@@ -21,7 +21,7 @@ SIDECARS, DESCRIPTIONS, TABLES = "sidecars", "descriptions", "tables"
 SIDECAR_SUFFIXES = frozenset({".xmp", ".txt", ".xml"})
 # Files that speak of many images: Hugging Face's metadata, YOLO's names for its classes, and
 # the journals of `export`.
-METADATA = r"(?:^|/)metadata\.(?:jsonl|csv|parquet)$"
+METADATA = r"(?:^|/)(?i:metadata\.(?:jsonl|csv|parquet))$"
 CLASS_LISTS = r"(?:^|/)(?:(?:classes|labels|labelmap)\.txt|[^/]*\.(?:names|labels|ya?ml))$"
 JOURNALS = r"(?:^|/)\.distlda-export(?:-[0-9a-f]{2})?\.json$"
 TABLE_FILES = r"(?i)\.(?:tar|parquet|parq|pq)$|(?:^|/)manifest\.json$|(?:^|/)_delta_log/"

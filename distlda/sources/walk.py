@@ -92,7 +92,7 @@ def _walk_disk(
     try:
         for name in _names_in(folder):
             path = f"{folder.rstrip('/')}/{name}"
-            status = _status(path)
+            status = _entry_status(path)
             if status is None:
                 yield missing(path)
             elif not stat.S_ISDIR(status.st_mode):
@@ -110,6 +110,16 @@ def _walk_disk(
     # Links last, so that a folder reached both ways goes by its real name.
     for path in sorted(inner, key=lambda path: (os.path.islink(path), path)):
         yield from _walk_disk(path, recursive, is_excluded, seen)
+
+
+def _entry_status(path: str) -> os.stat_result | None:
+    """A link to a forbidden place, or another user's hidden mount, is no fault of its folder."""
+    try:
+        return _status(path)
+    except PermissionError:
+        if os.path.islink(path) or is_hidden(f"{files.base_name(path)}/"):
+            return None
+        raise
 
 
 @retried

@@ -41,6 +41,8 @@ def test_sidecars_under_either_name(tmp_path, caplog):
     }
     assert "a.xmp is not used: it may belong to a.jpg or a.png" in caplog.text
     assert tags(tmp_path, exclude="a.png")["a.jpg"] == ["one"]
+    make(tmp_path, {"c.psd": b""})
+    assert tags(tmp_path)["c.jpg"] == ["pair"]
 
 
 def test_a_hierarchy_gives_whole_paths(tmp_path):
@@ -306,6 +308,13 @@ def test_a_metadata_file_with_no_tags_leaves_the_folders_in_doubt(tmp_path, text
         list_once(tmp_path, "stored")
 
 
+def test_unclear_tags_in_a_metadata_file_stop_the_listing(tmp_path):
+    make(tmp_path, {"a.jpg": b"", "metadata.csv": "file_name,tags\na.jpg,sea sky\nb.jpg,sea"})
+    with pytest.raises(DistldaError, match=r"metadata\.csv.*--tag-separator space"):
+        list_once(tmp_path, "stored")
+    assert tags(tmp_path, tag_separator="space") == {"a.jpg": ["sea", "sky"]}
+
+
 @pytest.mark.parametrize(
     ("images", "labels", "names"),
     [
@@ -328,7 +337,7 @@ def test_the_log_says_how_tags_were_read_and_counts_no_sidecar_as_unused(tmp_pat
     make(tmp_path, {"a.txt": "sea, blue sky", "b.xmp": xmp(["cat"])})
     list_once(tmp_path)
     assert caplog.messages == [
-        "Other files, not used: 1 .txt.",
+        "Passed over: 1 .txt.",
         "2 of 3 images have tags, from .txt sidecars split at ',' and .xmp sidecars: "
         "'a.jpg' has 'sea', 'blue sky'; 'b.jpg' has 'cat'.",
     ]
