@@ -121,11 +121,12 @@ def _read_regular(data: bytes, header: Header, image_at: int | None) -> pa.Table
         return None
     # Without a column of images, the last column shows an empty row or a second header.
     key_at = len(names) - 1 if image_at is None else image_at
-    keys = pc.utf8_trim_whitespace(table[key_at])
+    keys, title = pc.utf8_trim_whitespace(table[key_at]), names[key_at].strip()
+    shortest = pc.min(pc.binary_length(keys)).as_py() or 0
+    if not shortest or (shortest <= len(title.encode()) and pc.any(pc.equal(keys, title)).as_py()):
+        return None
     unnamed = [table[at] for at, name in enumerate(names) if not name.strip() and at > key_at]
-    if any(pc.any(pc.equal(keys, text)).as_py() for text in ("", names[key_at].strip())) or any(
-        pc.any(pc.not_equal(column, "")).as_py() for column in unnamed
-    ):
+    if any(pc.any(pc.not_equal(column, "")).as_py() for column in unnamed):
         return None
     return table.set_column(key_at, "", keys).rename_columns(names)
 

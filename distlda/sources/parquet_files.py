@@ -184,7 +184,8 @@ def sample_labels(footers: Sequence[Footer], columns: Sequence[str]) -> pa.Table
     else:
         spread = np.unique(np.linspace(0, len(places) - 1, _SAMPLED_PLACES).astype(int))
         rows = SAMPLE_ROWS // len(spread)
-        tables = files.concurrently(lambda at: _first_labels(*places[at], columns, rows), spread)
+        chosen = [places[at] for at in spread]
+        tables = files.concurrently(lambda p: _first_labels(p[0], p[1], columns, rows), chosen)
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowTypeError, pa.ArrowInvalid) as error:

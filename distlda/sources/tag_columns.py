@@ -1,6 +1,7 @@
 """Which columns of a table hold its tags, and how they are read."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -94,7 +95,7 @@ class TagRules:
 
 
 def _no_tags(rows: int) -> pa.ChunkedArray:
-    return pa.chunked_array([pa.repeat(pa.scalar([], TAG_LISTS), rows)])
+    return pa.chunked_array([pa.array([[]], TAG_LISTS).take(np.zeros(rows, np.int32))])
 
 
 def _split(cells: Column, rules: TagRules, url: str) -> pa.ChunkedArray:
@@ -149,8 +150,8 @@ def _find_rules(
     if is_guessed := separator is None and is_scalar(table[column].type):
         texts = table[column].cast(pa.string())
         separator = find_separator(texts, url) or "lines"
-        if separator == "lines" and not _has_row_for_each_tag(images, texts):
-            check_spaces(texts, url)
+        if separator == "lines":
+            _check_spaces(texts, images, url)
     confidence = _confidence_column(table, column, images, reading)
     rules = TagRules(
         column, separator, is_guessed, confidence, (), reading.min_confidence, optional
@@ -163,11 +164,14 @@ def is_scalar(kind: pa.DataType) -> bool:
     return not (kind.num_fields or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
-def _has_row_for_each_tag(images: Column, tags: Column) -> bool:
-    if (distinct := pc.count_distinct(images).as_py()) == len(images):
-        return False
-    pairs = pa.table({"image": images, "tag": tags}).group_by(["image", "tag"]).aggregate([])
-    return len(pairs) >= 1.02 * distinct
+def _check_spaces(texts: Column, images: Column, url: str) -> None:
+    try:
+        check_spaces(texts, url)
+    except UnclearTagsError:
+        # Images that have a row for each of their tags settle it.
+        pairs = pa.table({"image": images, "tag": texts}).group_by(["image", "tag"]).aggregate([])
+        if len(pairs) < 1.02 * pc.count_distinct(images).as_py():
+            raise
 
 
 def _confidence_column(table: pa.Table, tags: str, images: Column, reading: Reading) -> str | None:
@@ -177,7 +181,7 @@ def _confidence_column(table: pa.Table, tags: str, images: Column, reading: Read
     if found := [name for name in others if _CONFIDENCE.fullmatch(plain_name(name))]:
         return found[0]
     for name in others:
-        if _JUDGES_A_ROW.fullmatch(plain_name(name)) and None not in _numbers(table[name])[0]:
+        if _JUDGES_A_ROW.fullmatch(plain_name(name)) and None not in _tally(table[name]):
             is_asked = reading.min_confidence is not None
             if is_asked or pc.count_distinct(images).as_py() < len(images):
                 return name
@@ -186,7 +190,7 @@ def _confidence_column(table: pa.Table, tags: str, images: Column, reading: Read
 
 def _check_not_vectors(lists: pa.ChunkedArray, column: str, url: str) -> None:
     """[0, 1, 0] marks tags by their places, and would otherwise give the tags 0 and 1."""
-    rows = [row for row in lists.to_pylist() if row]
+    rows = lists.filter(pc.greater(pc.list_value_length(lists), 0))[:200].to_pylist()
     if len(rows) > 1 and len(rows[0]) > 1 and all(len(row) == len(rows[0]) for row in rows):
         numbers = {to_number(tag) if tag not in "xyn" else None for row in rows for tag in row}
         if None not in numbers and (numbers <= {0, 1, -1} or any(n and n % 1 for n in numbers)):
@@ -197,26 +201,26 @@ def _check_not_vectors(lists: pa.ChunkedArray, column: str, url: str) -> None:
             )
 
 
-def _numbers(column: Column) -> tuple[list[float | None], np.ndarray]:
-    """What each different cell says, with NaN for a blank, and which of those each row has."""
-    cells = column.cast(pa.string()).fill_null("")
-    spellings = pc.unique(cells)
-    values = [to_number(text) if text.strip() else np.nan for text in spellings.to_pylist()]
-    return values, pc.index_in(cells, spellings).to_numpy()
+def _tally(column: Column) -> Counter[float | None]:
+    """How often each number stands in a column, with None for words. Blanks are left out."""
+    tally: Counter[float | None] = Counter()
+    spellings, counts = pc.value_counts(column.cast(pa.string())).flatten()
+    for text, count in zip(spellings.to_pylist(), counts.to_pylist(), strict=True):
+        if text and text.strip().casefold() not in ("", "nan"):
+            tally[to_number(text)] += count
+    return tally
+
+
+def _spellings(column: Column) -> tuple[list[str], np.ndarray]:
+    """The different cells, with "" for a blank, and which of them each row has."""
+    cells = pc.dictionary_encode(column.cast(pa.string()).fill_null("")).combine_chunks()
+    spellings = ["" if text.casefold() == "nan" else text for text in cells.dictionary.to_pylist()]
+    return spellings, cells.indices.to_numpy()
 
 
 def _is_confirmed(column: Column, min_confidence: float | None, where: str) -> np.ndarray:
-    cells = column.cast(pa.string()).fill_null("")
-    spellings = pc.unique(cells)
-    counts = [is_confirmed(text, min_confidence, where) for text in spellings.to_pylist()]
-    return np.array(counts, bool)[pc.index_in(cells, spellings).to_numpy()]
-
-
-def _ticks(column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's number, and whether its cell is anything but 1, 0, -1 or a blank."""
-    spelt, which = _numbers(column)
-    values = np.array([np.inf if value is None else value for value in spelt], float)[which]
-    return values, ~np.isin(values, (1, 0, -1)) & ~np.isnan(values)
+    spellings, which = _spellings(column)
+    return np.array([is_confirmed(text, min_confidence, where) for text in spellings], bool)[which]
 
 
 def _named_yes_no(table: pa.Table, reading: Reading, url: str) -> tuple[str, ...]:
@@ -253,12 +257,13 @@ def _is_yes_no(name: str, column: Column, min_confidence: float | None = None) -
     if not name.strip() or not is_scalar(column.type):
         return False
     if min_confidence is not None:
-        return None not in _numbers(column)[0]
+        return None not in _tally(column)
     # A look at the first rows spares most of the work for a column of names or measurements.
     for cells in (column[:1000], column):
-        values, is_other = _ticks(cells)
+        tally = _tally(cells)
+        others = sum(count for value, count in tally.items() if value not in (1, 0, -1))
         # Elsewhere -1 often stands for "unknown", as in a column of years, so it is no evidence.
-        if is_other.any() and np.isin(values, (0, 1)).sum() <= is_other.sum():
+        if others and tally[0] + tally[1] <= others:
             return False
     return True
 
@@ -299,11 +304,12 @@ def _names_a_split(name: str, names: list[str]) -> bool:
 
 
 def _has_ticks(table: pa.Table, name: str) -> bool:
-    return 1 in _numbers(table[table.column_names.index(name)])[0]
+    column = table[table.column_names.index(name)]
+    return 1 in _tally(column[:1000]) or 1 in _tally(column)
 
 
 def _holds_words(column: Column) -> bool:
-    return is_scalar(column.type) and None in _numbers(column[:1000])[0]
+    return is_scalar(column.type) and None in _tally(column[:1000])
 
 
 def _ticked_columns(table: pa.Table, rules: TagRules, url: str) -> pa.ChunkedArray:
@@ -311,18 +317,18 @@ def _ticked_columns(table: pa.Table, rules: TagRules, url: str) -> pa.ChunkedArr
         return _no_tags(len(table))
     ticked = []
     for name in rules.yes_no:
-        values, is_other = _ticks(table[name])
-        if rules.min_confidence is not None:
-            is_other = np.isinf(values)
-        if is_other.any():
-            row = int(is_other.argmax())
+        spellings, which = _spellings(table[name])
+        values = [to_number(text) if text.strip() else -np.inf for text in spellings]
+        allowed = (1, 0, -1, -np.inf) if rules.min_confidence is None else set(values) - {None}
+        if others := [at for at, value in enumerate(values) if value not in allowed]:
+            row = int((which == others[0]).argmax())
             raise UnclearTagsError(
                 f"{url}, row {row + 1} below the header: the column {name!r} holds "
                 f"{table[name][row].as_py()!r}, and elsewhere 0 and 1. Correct it, or name the "
                 "columns that are tags with --yes-no-columns."
             )
         least = 1 if rules.min_confidence is None else rules.min_confidence
-        ticked.append(np.flatnonzero(values >= least))
+        ticked.append(np.flatnonzero((np.array(values, float) >= least)[which]))
     rows = np.concatenate(ticked)
     tags = np.repeat(np.arange(len(ticked)), list(map(len, ticked)))
     starts = np.concatenate([[0], np.bincount(rows, minlength=len(table)).cumsum()])

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 Column = Any  # an Arrow array, whole or in chunks
 MAX_TAGS = 20_000
+_RUN_ROWS = 65_536
 TAG_LISTS = pa.list_(pa.string())
 # Each mark, and the forms that it takes in Chinese, Japanese and Arabic text.
 _MARKS = {";": ";\uff1b\u061b", "|": "|\uff5c", ",": ",\uff0c\u3001\u060c\uff64"}
@@ -31,7 +32,6 @@ _FACE = (
 )
 # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
 _INVISIBLE = re.compile(r"[\0\u200b\ufeff\ud800-\udfff]")
-_STARTS_PRINTED = np.isin(np.arange(256), list(b"[{( \t"))
 
 
 def tag_key(tag: str) -> str:
@@ -113,22 +113,24 @@ def _bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 def _marks_in(texts: pa.Array) -> list[str]:
     """One search through all the bytes takes a twentieth of the time of one in each cell."""
     data = _bytes_of(texts)[0].tobytes()
-    widths = 1 if data.isascii() else None
-    return [m for m, forms in _MARKS.items() if any(f.encode() in data for f in forms[:widths])]
+    # A search for one byte is far quicker than one for several.
+    spelt = ((mark, form.encode()) for mark, forms in _MARKS.items() for form in forms)
+    return list(dict.fromkeys(mark for mark, form in spelt if form[0] in data and form in data))
 
 
 def _is_printed(texts: pa.Array) -> np.ndarray | None:
     """Which cells are lists or objects that a program printed. None if there are none."""
     data, starts = _bytes_of(texts)
-    if not len(data):
+    if not _has_any(data, b"[{("):
         return None
+    # Matching a pattern is slow, and few cells start with a bracket, a space, c( or set(.
     first, second, fourth = (data.take(starts + step, mode="clip") for step in (0, 1, 3))
-    # Matching a pattern is slow, and few cells start with a bracket, with c( or with set(.
-    may_be = _STARTS_PRINTED[first] | (second == ord("(")) | (fourth == ord("("))
-    rows = np.flatnonzero(may_be)
-    matches = pc.match_substring_regex(texts.take(rows), PRINTED).fill_null(False)
-    may_be[rows] = matches.to_numpy(zero_copy_only=False)
-    return may_be if matches.true_count else None
+    if not (
+        _has_any(first, b"[{( \t") or ord("(") in second or ord("(") in fourth[first == ord("s")]
+    ):
+        return None
+    matches = pc.match_substring_regex(texts, PRINTED).fill_null(False)
+    return matches.to_numpy(zero_copy_only=False) if matches.true_count else None
 
 
 def split_column(
@@ -179,23 +181,27 @@ def _split_plain(separator: str, texts: pa.Array) -> pa.Array:
     else:
         # No cell holds a NUL, so splitting there leaves each one whole.
         lists = pc.split_pattern(texts, separator if separator in _MARKS else "\0")
+    return _clean_lists(lists, separator)
+
+
+@lru_cache(maxsize=65_536)
+def _tags_of(piece: str | None, separator: str) -> list[str]:
+    """A piece may still hold several tags, between line breaks or wide forms of the mark."""
     wide_marks = dict.fromkeys(map(ord, _MARKS.get(separator, "")[1:]), "\n")
-
-    def tags_of(piece: str) -> Iterable[str]:
-        tags = map(_clean, piece.translate(wide_marks).splitlines())
-        return tags if separator == "none" else map(without_emphasis, tags)
-
-    return _clean_lists(lists, tags_of)
+    tags = map(_clean, (piece or "").translate(wide_marks).splitlines())
+    return [*filter(None, tags if separator == "none" else map(without_emphasis, tags))]
 
 
 def _each_chunk(
     function: Callable[[pa.Array], pa.Array], column: pa.ChunkedArray
 ) -> pa.ChunkedArray:
     """Arrow lets go of the GIL, so a large column keeps every core busy."""
-    if column.num_chunks <= 1:
-        return pa.chunked_array(map(function, column.chunks), TAG_LISTS)
+    # A short run stays in the processor's cache from one step to the next.
+    runs = [c[at : at + _RUN_ROWS] for c in column.chunks for at in range(0, len(c), _RUN_ROWS)]
+    if len(runs) <= 1:
+        return pa.chunked_array(map(function, runs), TAG_LISTS)
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return pa.chunked_array(pool.map(function, column.chunks), TAG_LISTS)
+        return pa.chunked_array(pool.map(function, runs), TAG_LISTS)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -208,19 +214,38 @@ def list_starts(lists: pa.Array) -> np.ndarray:
     return np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
 
 
-def _clean_lists(
-    lists: pa.Array,
-    tags_of: Callable[[str], Iterable[str]] = lambda text: map(_clean, text.splitlines()),
-) -> pa.Array:
-    """Each different spelling is cleaned once, however often it stands. A line break splits."""
+def _clean_lists(lists: pa.Array, separator: str = "none") -> pa.Array:
+    """Each different spelling is cleaned once, however often it stands."""
     flat, edges = pc.list_flatten(lists), list_starts(lists)
+    if _is_plainly_clean(flat):
+        return pa.ListArray.from_arrays(edges, flat)
     spellings = pc.dictionary_encode(flat, null_encoding="encode")
     raw = spellings.dictionary.to_pylist()
-    cleaned = [[*filter(None, tags_of(text or ""))] for text in raw]
+    cleaned = [_tags_of(text, separator) for text in raw]
     if all([text] == tags for text, tags in zip(raw, cleaned, strict=True)):
         return pa.ListArray.from_arrays(edges, flat)
     each = pa.array(cleaned, TAG_LISTS).take(spellings.indices)
     return pa.ListArray.from_arrays(each.offsets.take(edges), each.values)
+
+
+def _is_plainly_clean(tags: pa.Array) -> bool:
+    """Whether all are ASCII words with single spaces between, which a look at the bytes shows."""
+    data, starts = _bytes_of(tags)
+    if tags.null_count or not len(data) or data.min() < ord(" ") or data.max() > ord("~"):
+        return False
+    if starts[-1] == len(data) or (starts[1:] == starts[:-1]).any() or _has_any(data, b"()[]{}"):
+        return False
+    spaces = np.flatnonzero(data == ord(" ")).astype(np.int32)
+    if not len(spaces):
+        return True
+    edges = np.append(starts, np.int32(len(data)))
+    after = np.searchsorted(edges, spaces, "right")
+    is_at_an_end = (edges[after] == spaces + 1) | (edges[after - 1] == spaces)
+    return not (is_at_an_end.any() or (np.diff(spaces) == 1).any())
+
+
+def _has_any(data: np.ndarray, wanted: bytes) -> bool:
+    return any(map(data.tobytes().__contains__, wanted))
 
 
 def check_spaces(texts: Column, where: str) -> None:

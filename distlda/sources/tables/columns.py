@@ -84,12 +84,16 @@ def find_features(schema: pa.Schema, reading: Reading, url: str) -> list[Feature
     families = defaultdict(list)
     for field in fields:
         numbered = re.fullmatch(r"(\D*)\d+", field.name.strip())
-        if numbered and pa.types.is_floating(field.type):
-            families[numbered[1]].append(field.name)
+        if numbered and _is_number(field.type):
+            families[numbered[1]].append(pa.types.is_floating(field.type))
     if {"x", "y"} <= set(map(plain_name, families)):
         return []  # The corners of a shape in the image.
-    patterns = [f"{escape(p)}[0-9]*" for p, names in families.items() if len(names) >= MIN_NUMBERED]
-    return [_plain_feature(schema, [pattern], url) for pattern in patterns]
+    # Columns of whole numbers may be tags. A few among floats are units that never fire.
+    return [
+        _plain_feature(schema, [f"{escape(prefix)}[0-9]*"], url)
+        for prefix, is_float in families.items()
+        if len(is_float) >= MIN_NUMBERED and 2 * sum(is_float) >= len(is_float)
+    ]
 
 
 def _named_features(schema: pa.Schema, wanted: Iterable[str], url: str) -> list[Feature]:

@@ -52,7 +52,10 @@ class Peek(NamedTuple):
 def peek_delimited(url: str, reading: Reading) -> Peek | None:
     """None if the file's start is no table. The reader of manifests then says why."""
     head = files.read(url, 0, HEAD_BYTES)
-    text = codecs.getincrementaldecoder(reading.encoding)("replace").decode(head).replace("\0", "")
+    try:
+        text = codecs.getincrementaldecoder(reading.encoding)().decode(head).replace("\0", "")
+    except UnicodeError:
+        return None
     if (header := _find_header(text, reading)) is None:
         return None
     lines = text.splitlines(keepends=True)[: None if len(head) < HEAD_BYTES else -1]
