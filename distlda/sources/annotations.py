@@ -59,6 +59,8 @@ def _from_coco(coco: Any, url: str, reading: Reading) -> tuple[list[str], pa.Arr
 def _by_id(records: Any, field: str, kind: str, url: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for record in records:
+        if record[field] is None:
+            raise KeyError(field)
         number, name = str(record["id"]), str(record[field])
         if found.setdefault(number, name) != name:
             raise DistldaError(
@@ -66,11 +68,6 @@ def _by_id(records: Any, field: str, kind: str, url: str) -> dict[str, str]:
                 f"their annotations cannot be told apart. Give each {kind} an id of its own."
             )
     return found
-
-
-def read_coco(url: str, encoding: str = "utf-8-sig") -> tuple[str, list[tuple[str, list[str]]]]:
-    folder, table = read_json_source(url, Reading(encoding=encoding))
-    return folder, list(zip(*table.to_pydict().values(), strict=True))
 
 
 def _without_outline(record: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,8 @@ from distlda.sources.parquet_files import (
 )
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.records import WORKBOOK_SUFFIXES, read_json_lines, read_workbook
-from distlda.sources.tag_columns import TagRules, columns_to_look_at, find_tag_rules, is_scalar
+from distlda.sources.tag_columns import TagRules, columns_to_look_at, find_tag_rules
+from distlda.sources.yes_no import is_scalar
 from distlda.storage import files
 from distlda.storage.files import suffix_of
 from distlda.storage.retry import retried

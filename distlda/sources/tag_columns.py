@@ -1,25 +1,28 @@
 """Which columns of a table hold its tags, and how they are read."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distlda.errors import UnclearTagsError
+from distlda.sources.cell_bytes import Column
 from distlda.sources.delimited import find_tags_column, is_result
 from distlda.sources.reading import Reading, TagUse
-from distlda.sources.tag_syntax import is_confirmed, plain_name, to_number
-from distlda.sources.tags import (
-    TAG_LISTS,
-    Column,
-    check_spaces,
-    count_separators,
-    find_separator,
-    split_column,
+from distlda.sources.separators import check_spaces, count_separators, find_separator
+from distlda.sources.tag_syntax import plain_name, to_number
+from distlda.sources.tags import split_column
+from distlda.sources.yes_no import (
+    confirmed_rows,
+    each_once,
+    is_scalar,
+    is_yes_no,
+    named_yes_no,
+    no_tags,
+    tally_numbers,
+    ticked_tags,
 )
 
 # These are all matched against a column's `plain_name`.
@@ -68,18 +71,18 @@ class TagRules:
         """Each row's tags. `is_part` says that the rules were settled on other rows."""
         try:
             if self.column is None:
-                return _ticked_columns(table, self, url)
+                return ticked_tags(table, self.yes_no, self.min_confidence, url)
             cells = table[self.column]
             if is_part and self.separator_is_guessed:
                 self._check_separator(cells.cast(pa.string()), url)
             if self.confidence is not None:
                 where = f"The column {self.confidence!r} of {url}"
-                counts = _is_confirmed(table[self.confidence], self.min_confidence, where)
+                counts = confirmed_rows(table[self.confidence], self.min_confidence, where)
                 cells = cells.take(pa.array(np.arange(len(cells)), mask=~counts))
             return _split(cells, self, url)
         except UnclearTagsError:
             if self.optional:
-                return _no_tags(len(table))
+                return no_tags(len(table))
             raise
 
     def _check_separator(self, texts: Column, url: str) -> None:
@@ -92,10 +95,6 @@ class TagRules:
                     f"{url} has {mark!r} among its tags, and other rows of the table do not. "
                     "Say what separates tags with --tag-separator."
                 )
-
-
-def _no_tags(rows: int) -> pa.ChunkedArray:
-    return pa.chunked_array([pa.array([[]], TAG_LISTS).take(np.zeros(rows, np.int32))])
 
 
 def _split(cells: Column, rules: TagRules, url: str) -> pa.ChunkedArray:
@@ -133,7 +132,7 @@ def _find_rules(
 ) -> TagRules:
     names = table.column_names
     if reading.yes_no_columns:
-        chosen = _named_yes_no(table, reading, url)
+        chosen = named_yes_no(table, reading, url)
         return TagRules(yes_no=chosen, min_confidence=reading.min_confidence, optional=optional)
     if (at := find_tags_column(names, reading, url)) is not None:
         column = names[at]
@@ -150,9 +149,8 @@ def _find_rules(
     if is_guessed := separator is None and is_scalar(table[column].type):
         texts = table[column].cast(pa.string())
         separator = find_separator(texts, url) or "lines"
-        if separator == "lines":
-            _check_spaces(texts, images, url)
-    confidence = _confidence_column(table, column, images, reading)
+        _check_spaces(texts, separator, images, url)
+    confidence = _confidence_column(table, column, images, url, reading)
     rules = TagRules(
         column, separator, is_guessed, confidence, (), reading.min_confidence, optional
     )
@@ -160,13 +158,9 @@ def _find_rules(
     return rules
 
 
-def is_scalar(kind: pa.DataType) -> bool:
-    return not (kind.num_fields or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
-
-
-def _check_spaces(texts: Column, images: Column, url: str) -> None:
+def _check_spaces(texts: Column, separator: str, images: Column, url: str) -> None:
     try:
-        check_spaces(texts, url)
+        check_spaces(texts, url, separator)
     except UnclearTagsError:
         # Images that have a row for each of their tags settle it.
         pairs = pa.table({"image": images, "tag": texts}).group_by(["image", "tag"]).aggregate([])
@@ -174,14 +168,20 @@ def _check_spaces(texts: Column, images: Column, url: str) -> None:
             raise
 
 
-def _confidence_column(table: pa.Table, tags: str, images: Column, reading: Reading) -> str | None:
+def _confidence_column(
+    table: pa.Table, tags: str, images: Column, url: str, reading: Reading
+) -> str | None:
     if is_result(table.column_names) and reading.min_confidence is None:
         return None
     others = [f.name for f in table.schema if f.name != tags and is_scalar(f.type)]
+    judges = (
+        n for n in others if any(p.fullmatch(plain_name(n)) for p in (_CONFIDENCE, _JUDGES_A_ROW))
+    )
+    others = list(each_once(table, tuple(judges), url))
     if found := [name for name in others if _CONFIDENCE.fullmatch(plain_name(name))]:
         return found[0]
     for name in others:
-        if _JUDGES_A_ROW.fullmatch(plain_name(name)) and None not in _tally(table[name]):
+        if None not in tally_numbers(table[name]):
             is_asked = reading.min_confidence is not None
             if is_asked or pc.count_distinct(images).as_py() < len(images):
                 return name
@@ -201,80 +201,15 @@ def _check_not_vectors(lists: pa.ChunkedArray, column: str, url: str) -> None:
             )
 
 
-def _tally(column: Column) -> Counter[float | None]:
-    """How often each number stands in a column, with None for words. Blanks are left out."""
-    tally: Counter[float | None] = Counter()
-    spellings, counts = pc.value_counts(column.cast(pa.string())).flatten()
-    for text, count in zip(spellings.to_pylist(), counts.to_pylist(), strict=True):
-        if text and text.strip().casefold() not in ("", "nan"):
-            tally[to_number(text)] += count
-    return tally
-
-
-def _spellings(column: Column) -> tuple[list[str], np.ndarray]:
-    """The different cells, with "" for a blank, and which of them each row has."""
-    cells = pc.dictionary_encode(column.cast(pa.string()).fill_null("")).combine_chunks()
-    spellings = ["" if text.casefold() == "nan" else text for text in cells.dictionary.to_pylist()]
-    return spellings, cells.indices.to_numpy()
-
-
-def _is_confirmed(column: Column, min_confidence: float | None, where: str) -> np.ndarray:
-    spellings, which = _spellings(column)
-    return np.array([is_confirmed(text, min_confidence, where) for text in spellings], bool)[which]
-
-
-def _named_yes_no(table: pa.Table, reading: Reading, url: str) -> tuple[str, ...]:
-    """A pattern takes only columns that can hold a yes or a no. A name is taken at its word."""
-    chosen = []
-    for pattern in reading.yes_no_columns:
-        found = [
-            name
-            for name, column in zip(table.column_names, table.columns, strict=True)
-            if is_scalar(column.type)
-            and (
-                name.strip().casefold() == pattern.casefold()
-                or (
-                    fnmatchcase(name.strip().casefold(), pattern.casefold())
-                    and _is_yes_no(name, column, reading.min_confidence)
-                )
-            )
-        ]
-        if not found:
-            raise UnclearTagsError(f"{url} has no 0/1 column that matches {pattern!r}.")
-        chosen += found
-    return _each_once(table, tuple(dict.fromkeys(chosen)), url)
-
-
-def _each_once(table: pa.Table, names: tuple[str, ...], url: str) -> tuple[str, ...]:
-    for name in names:
-        if len(table.schema.get_all_field_indices(name)) > 1:
-            raise UnclearTagsError(f"{url} has several columns named {name!r}. Keep one.")
-    return names
-
-
-def _is_yes_no(name: str, column: Column, min_confidence: float | None = None) -> bool:
-    """Also true of a column with a few other cells, which are then reported when it is read."""
-    if not name.strip() or not is_scalar(column.type):
-        return False
-    if min_confidence is not None:
-        return None not in _tally(column)
-    # A look at the first rows spares most of the work for a column of names or measurements.
-    for cells in (column[:1000], column):
-        tally = _tally(cells)
-        others = sum(count for value, count in tally.items() if value not in (1, 0, -1))
-        # Elsewhere -1 often stands for "unknown", as in a column of years, so it is no evidence.
-        if others and tally[0] + tally[1] <= others:
-            return False
-    return True
-
-
 def _guess_columns(table: pa.Table, url: str) -> tuple[tuple[str, ...], list[str]]:
     """The 0/1 columns, and the other columns that are named as if they held tags."""
     yes_no, others = [], []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if _names_a_split(name, table.column_names) or re.match(r"__|Unnamed: \d|\s*$", name):
             continue
-        if _is_yes_no(name, column):
+        if _CONFIDENCE.fullmatch(plain_name(name)):
+            continue
+        if is_yes_no(name, column):
             yes_no.append(name)
         elif column.type.num_fields or is_scalar(column.type):
             others.append((name, column))
@@ -290,7 +225,7 @@ def _guess_columns(table: pa.Table, url: str) -> tuple[tuple[str, ...], list[str
             f"The tags of {url} may be in the column {rivals[0]!r}, or be the names of 0/1 columns "
             f"such as {ticked[0]!r}. Add --tags-column {rivals[0]!r} or --yes-no-columns '*'."
         )
-    return _each_once(table, tuple(yes_no if ticked else ()), url), alike
+    return each_once(table, tuple(yes_no if ticked else ()), url), alike
 
 
 def _names_a_split(name: str, names: list[str]) -> bool:
@@ -305,32 +240,8 @@ def _names_a_split(name: str, names: list[str]) -> bool:
 
 def _has_ticks(table: pa.Table, name: str) -> bool:
     column = table[table.column_names.index(name)]
-    return 1 in _tally(column[:1000]) or 1 in _tally(column)
+    return 1 in tally_numbers(column[:1000]) or 1 in tally_numbers(column)
 
 
 def _holds_words(column: Column) -> bool:
-    return is_scalar(column.type) and None in _tally(column[:1000])
-
-
-def _ticked_columns(table: pa.Table, rules: TagRules, url: str) -> pa.ChunkedArray:
-    if not rules.yes_no:
-        return _no_tags(len(table))
-    ticked = []
-    for name in rules.yes_no:
-        spellings, which = _spellings(table[name])
-        values = [to_number(text) if text.strip() else -np.inf for text in spellings]
-        allowed = (1, 0, -1, -np.inf) if rules.min_confidence is None else set(values) - {None}
-        if others := [at for at, value in enumerate(values) if value not in allowed]:
-            row = int((which == others[0]).argmax())
-            raise UnclearTagsError(
-                f"{url}, row {row + 1} below the header: the column {name!r} holds "
-                f"{table[name][row].as_py()!r}, and elsewhere 0 and 1. Correct it, or name the "
-                "columns that are tags with --yes-no-columns."
-            )
-        least = 1 if rules.min_confidence is None else rules.min_confidence
-        ticked.append(np.flatnonzero((np.array(values, float) >= least)[which]))
-    rows = np.concatenate(ticked)
-    tags = np.repeat(np.arange(len(ticked)), list(map(len, ticked)))
-    starts = np.concatenate([[0], np.bincount(rows, minlength=len(table)).cumsum()])
-    in_order = pa.array(rules.yes_no, pa.string()).take(tags[np.argsort(rows, kind="stable")])
-    return split_column(pa.ListArray.from_arrays(starts, in_order))
+    return is_scalar(column.type) and None in tally_numbers(column[:1000])

@@ -35,7 +35,7 @@ def plain_name(name: object) -> str:
 
 def to_number(text: str) -> float | None:
     """A number however it is spelt, with 1 for yes and 0 for no. None for any other text."""
-    text = text.strip().casefold()
+    text = text.strip().casefold().replace("\u2212", "-")
     try:
         if text.endswith("%"):
             return float(text[:-1].replace(",", ".")) / 100
@@ -119,12 +119,18 @@ def _named_by(record: dict[Any, Any], min_confidence: float | None) -> list[Any]
         if isinstance(tags, list) and isinstance(score, list) and len(tags) == len(score):
             return _confirmed(zip(tags, score, strict=True), min_confidence)
         return _confirmed([(tags, score)], min_confidence)
-    if "id" not in fields and all(isinstance(value, int | float) for value in fields.values()):
+    if fields.keys() <= {"id", *_CONFIDENCE_FIELDS} and {*_NAME_FIELDS} & set(
+        map(plain_name, record)
+    ):
+        return []  # Its name is null.
+    if fields.keys().isdisjoint(("id", *_CONFIDENCE_FIELDS)) and all(
+        isinstance(value, int | float) for value in fields.values()
+    ):
         return _confirmed((p for p in record.items() if p[1] is not None), min_confidence)
-    if len(fields) == 1:
+    if len(fields) == 1 and fields.keys().isdisjoint(_CONFIDENCE_FIELDS):
         return list(fields.values())
     raise UnclearTagsError(
-        f"A tag is an object with the fields {', '.join(map(str, record)):.80}, and any "
+        f"A tag is an object with the fields {', '.join(map(repr, record)):.80}, and any "
         "may name it. Call that field 'name', or choose another column with --tags-column."
     )
 

@@ -12,7 +12,8 @@ from distlda import DistldaError
 from distlda.sources.annotations import read_json_source
 from distlda.sources.manifest import find_rules, how_read, read_manifest
 from distlda.sources.reading import Reading
-from distlda.sources.tags import choose_separator, count_separators, split_cells
+from distlda.sources.separators import choose_separator, count_separators
+from distlda.sources.tags import split_cells
 
 
 def tags_of(path, use="needed", **options):
@@ -42,6 +43,14 @@ def test_one_odd_cell_does_not_choose_the_separator(mark):
     with pytest.raises(DistldaError, match=r"2 images have ','.*--tag-separator ','"):
         split_cells(cells)
     assert split_cells(cells, ",")[2] == [f"tea{mark} cake", "table"]
+
+
+def test_one_comma_does_not_join_tags_that_spaces_separate(from_csv):
+    text = 'image,tags / a,cat sofa indoors / b,dog grass sun / c,"cat hello, world"'
+    with pytest.raises(DistldaError, match="'cat sofa indoors' may be one tag or several"):
+        from_csv(text)
+    breeds = "image,tags / a,golden retriever / b,labrador retriever / c,pug;toy poodle"
+    assert from_csv(breeds) == [["golden retriever"], ["labrador retriever"], ["pug", "toy poodle"]]
 
 
 def test_the_counts_of_a_columns_pieces_add_up():
@@ -77,6 +86,7 @@ def test_wide_marks_split(mark):
         ('{"choices":["cat","sofa"]}', ["cat", "sofa"]),
         ('[{"x": 1.5, "width": 20, "rectanglelabels": ["cat"]}]', ["cat"]),
         ("[{'id': 7, 'name': 'cat'}, {'name': 'dog', 'confidence': 0}]", ["cat"]),
+        ('[{"name": null, "confidence": 1}]', []),
         ('{"cat": true, "dog": false}', ["cat"]),
         ('[["cat", 1], ["dog", 0]]', ["cat"]),
     ],
@@ -93,7 +103,7 @@ def test_the_separator_none_takes_a_cell_as_it_is():
     ("cell", "message"),
     [
         ('{"choices":["cat","so', "not a whole one"),
-        ('{"who": "me", "what": "cat"}', "the fields who, what"),
+        ('{"who": "me", "what": "cat"}', "the fields 'who', 'what'"),
         ('[{"name": "cat", "score": 0.4}]', "--min-confidence"),
         ("[0, 1, 0]", "a number for every tag"),
         ("[0.25 0.75]", "a number for every tag"),
@@ -155,6 +165,8 @@ def test_the_right_columns_become_the_tags(from_csv, text, options, expected):
         ("image,labels,checked,sharp / a,cat,1,0 / b,dog,0,1", "--tags-column 'labels'"),
         ("image,breed,checked / a,pug,True / b,lab,False", "--tags-column 'breed'"),
         ("image,breed,is_sharp,isDark / a,pug,1,0 / b,lab,0,1", "--tags-column 'breed'"),
+        ("image,hat / a,1 / b,-1 / c,-1 / d,?", "'hat' holds '\\?'"),
+        ("image,tag,score,score / a,cat,1,0 / a,dog,0,1", "several columns named 'score'"),
         ("image,tag,confidence / a,cat,0.9 / b,dog,0.1", "'confidence' .*--min-confidence"),
         ("image,tag,score / a,cat,0.9 / a,dog,0.1", "'score' .*--min-confidence"),
     ],

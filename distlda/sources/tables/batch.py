@@ -114,7 +114,7 @@ def check_values(values: np.ndarray, counts: bool) -> None:
     values = values.astype(np.float64)
     at = int((~((least <= values) & (values <= MAX_FEATURE))).argmax())
     if not np.isfinite(values[at]):
-        raise BadRowError(at, "has a value that is missing, NaN or infinite")
+        raise BadRowError(at, "has a value that is missing, no number, NaN or infinite")
     if abs(values[at]) > MAX_FEATURE:
         raise BadRowError(at, f"has the value {values[at]:.3g}, past the limit of {MAX_FEATURE:g}")
     raise BadRowError(at, "has a negative count")

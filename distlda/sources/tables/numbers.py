@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from posixpath import splitext
+from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
@@ -153,7 +154,7 @@ def _read_array(url: str, beside: str | None, reading: Reading, use: TagUse) -> 
     with files.on_disk(url) as path:
         try:
             array = npy.open_memmap(path, "r")
-        except (ValueError, EOFError, OverflowError) as error:
+        except (ValueError, EOFError, OverflowError, SyntaxError, TypeError, TokenError) as error:
             raise DistldaError(f"{url} is not a whole array of numbers ({error}).") from None
         if array.ndim != 2 or array.dtype.kind not in "fiub" or not array.shape[1]:
             raise DistldaError(

@@ -25,7 +25,8 @@ from distlda.sources.tables.batch import (
 )
 from distlda.sources.tables.columns import Feature, form_of_column, with_width
 from distlda.sources.tables.rows import RowRules, find_row_rules, named_column, to_batches
-from distlda.sources.tag_columns import columns_to_look_at, is_scalar
+from distlda.sources.tag_columns import columns_to_look_at
+from distlda.sources.yes_no import is_scalar
 from distlda.storage.retry import retried
 
 # Frames can be thousands to a row.

@@ -13,8 +13,9 @@ from distlda.sources.delimited import find_column, find_tags_column
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tables.batch import Batch, bad_row
 from distlda.sources.tables.columns import Feature, read_feature
-from distlda.sources.tag_columns import SPLIT_NAME, TAG_NAME, TagRules, find_tag_rules, is_scalar
+from distlda.sources.tag_columns import SPLIT_NAME, TAG_NAME, TagRules, find_tag_rules
 from distlda.sources.tag_syntax import plain_name
+from distlda.sources.yes_no import is_scalar
 
 NAME_COLUMNS = ("image", "id", "name", "item", "key")
 _KEY_NAME = re.compile(r".*(id|key|sku|name|path|file|url|uri|code|number)|indexlevel0")
@@ -60,7 +61,9 @@ def find_row_rules(labels: pa.Table, url: str, reading: Reading, use: TagUse) ->
     column = named_column(labels.column_names, reading, url)
     if column is None and reading.image_column == "image":
         column = _guess_name_column(labels, url, reading)
-    if column is not None and not is_scalar(labels[column].type):
+    if column is not None and (
+        labels.column_names.count(column) > 1 or not is_scalar(labels[column].type)
+    ):
         raise DistldaError(
             f"The column {column!r} of {url} cannot name its rows. Name another with "
             "--image-column, or number the rows with --image-column none."

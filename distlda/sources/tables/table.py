@@ -1,15 +1,17 @@
 """Telling whether a SOURCE is a feature table, and cutting it into pieces for the workers."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from distlda.errors import DistldaError
 from distlda.sources.delimited import DELIMITED_SUFFIXES, find_column
+from distlda.sources.folders import TABLE_FILES, name_in
+from distlda.sources.kinds import manifest_parts
 from distlda.sources.listing import IMAGE_SUFFIXES
+from distlda.sources.names import is_hidden
 from distlda.sources.parquet_files import PARQUET_SUFFIXES, open_parquet, read_footers
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.tables.arff import find_arff
@@ -23,8 +25,8 @@ from distlda.sources.tables.columns import (
 from distlda.sources.tables.ldac import find_ldac
 from distlda.sources.tables.numbers import delimited_pieces, find_array, peek_delimited
 from distlda.sources.tables.parquet import parquet_pieces
-from distlda.sources.tag_columns import is_scalar
 from distlda.sources.walk import File, find_file, walk
+from distlda.sources.yes_no import is_scalar
 from distlda.storage import files
 from distlda.storage.files import suffix_of
 from distlda.storage.retry import retried
@@ -65,11 +67,6 @@ def find_table(
     features = _features(schema, first, reading, wants_images, lambda c: _first_cells(first, c))
     if not features:
         return None
-    if not is_file and files.is_folder(f"{url}/_delta_log"):
-        raise DistldaError(
-            f"{url} is a Delta table, whose folder also holds rows that were deleted. "
-            "Write its present rows to a folder of plain Parquet."
-        )
     footers = read_footers([part.url for part in parts])
     return parquet_pieces(url, footers, [part.version for part in parts], features, reading, use)
 
@@ -129,31 +126,15 @@ def _first_cells(url: str, column: str) -> pa.Array:
 def _parts(folder: str) -> list[File]:
     """The Parquet files of a folder, or none if it also holds images or many other files."""
     found, others = [], 0
-    for file in _walk_lazily(folder):
-        # Spark's _SUCCESS and _temporary/, Dask's _metadata, and checksums.
-        if any(level.startswith((".", "_")) for level in file.url[len(folder) :].split("/")):
+    # A folder that cannot be read stops the run only if it may hold parts.
+    for file in walk(folder, is_excluded=lambda inner: not found and "=" not in inner):
+        name = name_in(folder, file.url)
+        if is_hidden(name):
             continue
-        if suffix_of(file.url) in PARQUET_SUFFIXES:
-            found.append(file if file.version else find_file(file.url))
-        elif suffix_of(file.url) in IMAGE_SUFFIXES or (others := others + 1) > _MAX_OTHER_FILES:
+        if re.search(TABLE_FILES, name):
+            found.append(file)
+        elif suffix_of(name) in IMAGE_SUFFIXES or (others := others + 1) > _MAX_OTHER_FILES:
             return []
-    return sorted(found, key=lambda file: in_counting_order(file.url))
-
-
-def _walk_lazily(folder: str) -> Iterator[File]:
-    """`walk` looks up every file of a local folder before it gives the first, and may be slow."""
-    if not files.is_local(folder):
-        yield from walk(folder)
-        return
-    inside = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                yield File(f"{folder}/{entry.name}", "", 0)
-            elif not entry.name.startswith((".", "_")):
-                inside.append(f"{folder}/{entry.name}")
-    for url in inside:
-        if os.access(url, os.R_OK | os.X_OK):
-            yield from _walk_lazily(url)
-        elif "=" in files.base_name(url):
-            raise DistldaError(f"{url} may hold parts of a table, and cannot be read.")
+        if suffix_of(name) == ".tar":
+            return []
+    return sorted(manifest_parts(folder, found), key=lambda file: in_counting_order(file.url))
