@@ -85,6 +85,8 @@ class _Records(NamedTuple):
 def embedded_keywords(url: str) -> xmp.Keywords:
     """Raises ValueError if the image has XMP that cannot be read."""
     records = _read(url)
+    if not (records.packets or records.iptc or _XP_KEYWORDS in records.exif):
+        return xmp.Keywords([], [], "")
     try:
         packet = _merge(records, list(map(Packet, records.packets)))
     except ValueError as error:
@@ -180,11 +182,14 @@ def _read(url: str) -> _Records:
         return _Records()  # Opening a pipe would wait for ever.
     with files.reading(url, block_bytes=2**17) as stream:
         try:
-            return _records(stream, files.suffix_of(url) in RAW_SUFFIXES)
+            records = _records(stream, files.suffix_of(url) in RAW_SUFFIXES)
         except Exception as error:  # Pillow's parsers raise many kinds.
             if is_from_storage(error):
                 raise
             return _Records()  # A broken image is listed when it is decoded.
+    # Cameras reserve room for a packet, and an editor may leave an older one's end after its own.
+    packets = [_packet_in(data) or data for data in records.packets if data.strip(b" \n\0")]
+    return records._replace(packets=packets)
 
 
 def _records(stream: IO[bytes], is_raw: bool) -> _Records:
@@ -198,9 +203,7 @@ def _records(stream: IO[bytes], is_raw: bool) -> _Records:
         packet, iptc = _field_bytes(fields, _TIFF_XMP), _field_bytes(fields, _TIFF_IPTC)
         return _Records([packet], _iptc_values(iptc), _exif_texts(fields))
     data = stream.read(_RAW_HEAD_BYTES if is_raw else _MOST_SCANNED_BYTES)
-    first = _PACKET_START.search(data)
-    last = first and _PACKET_END.search(data, first.end())
-    packets = [data[first.start() : last.end()]] if first and last else []
+    packets = [packet] if (packet := _packet_in(data)) else []
     if start != b"\x89PNG":
         return _Records(packets)
     from PIL.PngImagePlugin import PngImageFile
@@ -208,6 +211,12 @@ def _records(stream: IO[bytes], is_raw: bool) -> _Records:
     # A PNG may compress its XMP.
     info = PngImageFile(io.BytesIO(data)).info if not packets or b"eXIf" in data else {}
     return _Records(packets or [info.get("xmp", b"")], {}, _exif_of(info.get("exif")))
+
+
+def _packet_in(data: bytes) -> bytes:
+    first = _PACKET_START.search(data)
+    last = first and _PACKET_END.search(data, first.end())
+    return data[first.start() : last.end()] if first and last else b""
 
 
 def _of_jpeg(stream: IO[bytes]) -> _Records:

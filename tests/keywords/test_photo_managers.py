@@ -70,8 +70,9 @@ def test_three_fields_are_one_list_of_paths():
         [(1, XMP_SEGMENT + xmp(["boat", "café"]).decode().encode("utf-32-le"))],
         [(1, XMP_SEGMENT + xmp()), *extended(xmp(["boat", "café"]))],
         [(1, b"Exif\0\0broken"), (1, XMP_SEGMENT + xmp(["boat", "café"]))],
+        [(1, XMP_SEGMENT + bytes(99)), (1, XMP_SEGMENT + xmp(["boat", "café"]) + b"\0df:RDF>")],
     ],
-    ids=["IPTC", "IPTC and XMP", "segments", "UTF-16", "UTF-32", "extended", "broken EXIF"],
+    ids=["IPTC", "IPTC and XMP", "segments", "UTF-16", "UTF-32", "extended", "bad EXIF", "padding"],
 )
 def test_keywords_inside_a_jpeg_are_read_and_carried_over(library, segments):
     photos = make(library.photos, {"a.jpg": jpeg(*segments)})
@@ -149,6 +150,14 @@ def test_tags_move_when_the_form_of_name_changes(library):
     library.export({"a.jpg": ["sea"]})
     library.export(naming="stem")
     assert [path.name for path in library.photos.glob("*.xmp")] == ["a.xmp"]
+
+
+def test_tags_leave_a_short_name_that_has_become_ambiguous(library):
+    make(library.photos, {"a.jpg": ""})
+    library.export({"a.jpg": ["sea"]}, format="txt")
+    make(library.photos, {"a.png": ""})
+    library.export(format="txt")
+    assert [path.name for path in library.photos.glob("*.txt")] == ["a.jpg.txt"]
 
 
 @needs_exiftool

@@ -33,6 +33,16 @@ def test_a_renamed_folder_is_found(library, before, kind, is_exported_again):
     assert contents(library.photos) == before
 
 
+def test_a_renamed_folder_is_found_on_object_storage(library, s3, bucket):
+    library.photos = f"{bucket}/p"
+    s3.pipe({f"{bucket}/p/{name}": b"" for name in TAGS})
+    library.export(TAGS)
+    for path in s3.find(f"{bucket}/p/old"):
+        s3.mv(path, path.replace("/old/", "/far/new/"))
+    summary = library.undo()
+    assert (summary["removed"], summary["failed"], len(s3.find(bucket))) == (3, 0, 3)
+
+
 def test_a_renamed_library_is_listed_until_it_is_named(library, before, tmp_path):
     library.export(TAGS)
     moved = library.photos.rename(tmp_path / "moved")

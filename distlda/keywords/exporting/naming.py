@@ -20,7 +20,8 @@ _OTHER_MEDIA = frozenset(
 class Names(NamedTuple):
     sidecar: str  # the one to write
     other: str  # the image's sidecar under the other form of name, if there is such a file
-    is_other_shared: bool  # whether that may be another file's sidecar too
+    is_other_shared: bool = False  # whether that may be another file's sidecar too
+    is_same_shot: bool = True  # as a RAW file or a Live Photo's video is
 
 
 def stem_of(name: str) -> str:
@@ -53,21 +54,21 @@ class Naming:
         full, short = self._sidecar(image), self._sidecar(stem)
         # a.jpg.xmp is a.jpg's, even beside a.jpg.png.
         if "." in stem and (self.on_disk(stem) or folded(stem) in self._images_like(stem)):
-            return Names(full, "", False)
+            return Names(full, "")
         if _suffix(image) not in _PICTURES and page_of(short) != page_of(image):
-            return Names(full, "", False)
+            return Names(full, "")
         sharers = self._by_stem[folded(stem)] - {unicodedata.normalize("NFC", image)}
         raws = [name for name in sharers if _suffix(name) in RAW_SUFFIXES]
         # By custom, the short name of a RAW and a JPEG of one shot is the RAW's.
         if sharers and (raws or _suffix(image) not in RAW_SUFFIXES):
             rivals = [name for name in sharers if _suffix(name) in _PICTURES]
             is_same_shot = rivals == raws and len(raws) <= 1
-            return Names(full, short if is_same_shot and short in self._present else "", True)
+            return Names(full, short if short in self._present else "", True, is_same_shot)
         has_full, has_short = full in self._present, short in self._present
         usual = "full" if has_full or (self._kind == "xmp" and not has_short) else "stem"
         if (self._form or usual) == "full":
-            return Names(full, short if has_short else "", False)
-        return Names(short, full if has_full else "", False)
+            return Names(full, short if has_short else "")
+        return Names(short, full if has_full else "")
 
     def _images_like(self, name: str) -> set[str]:
         return set(map(folded, self._by_stem.get(folded(stem_of(name)), ())))

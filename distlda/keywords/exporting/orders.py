@@ -89,7 +89,7 @@ def _by_page(
 def _orders_for(
     image: str, tags: list[str], naming: Naming, journal: Journal, settings: Settings
 ) -> Iterator[Order]:
-    sidecar, other, is_other_shared = naming.of(image)
+    sidecar, other, is_other_shared, is_same_shot = naming.of(image)
 
     def is_ours(name: str, may_be_anothers: bool) -> bool:
         entry = journal.sidecars.get(name)
@@ -100,7 +100,7 @@ def _orders_for(
     if tags:
         text = "\0".join([settings.owner, *tags])
         asked = hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
-        yield Order(sidecar, image, tuple(tags), asked, other)
+        yield Order(sidecar, image, tuple(tags), asked, other if is_same_shot else "")
     elif is_ours(sidecar, False):
         yield Order(sidecar, image)
     # Its tags move when the form of its sidecar's name changes.
