@@ -23,8 +23,11 @@ FOLDS = 5
 NO_FOLD = -1
 # Enough held-out images to tell settings apart. Small sets use more folds to get there.
 JUDGED_ROWS = 1800
-# Near-duplicates lie within this share of the usual squared distance to a tenth neighbour.
+# Near-duplicates lie within this share of the usual squared distance to a neighbour.
 DUPLICATE_SHARE = 0.1
+# Which neighbour. The tenth lies beyond a burst of shots, but also beyond a small, tight class.
+# So a nearer one is taken if families would swallow whole tags, with this share of all their uses.
+NEIGHBOURS, MOST_SWALLOWED = (10, 3, 1), 1 / 3
 _SKETCH_WIDTH = 256
 
 
@@ -134,7 +137,7 @@ def make_sample(
         if names is None:
             fence = fit_fence(rows.features)
             rows = rows._replace(features=pull_in(rows.features, fence))
-        found, limit = _find_families(rows.features)
+        found, limit = _find_families(rows)
         # If all the images are alike, keeping them together would leave nothing to judge.
         family = found if np.ptp(found[drawn]) else family
         judged = np.unique(family[drawn])
@@ -142,12 +145,28 @@ def make_sample(
     return Sample(Examples(rows, family, names, untagged), drawn, fold, limit, fence)
 
 
-def _find_families(features: Block) -> tuple[np.ndarray, float]:
+def _find_families(rows: Rows) -> tuple[np.ndarray, float]:
     """Each row's family of near-duplicates, and the squared distance that joins two rows."""
+    points = _points(rows.features)
+    for neighbour in NEIGHBOURS:
+        family, limit = _link_near(points, min(neighbour, len(points) // 2))
+        if _swallowed_share(rows.tags, family) <= MOST_SWALLOWED:
+            break
+    return family, limit
+
+
+def _swallowed_share(tags: csr_array, family: np.ndarray) -> float:
+    """Among the uses of tags with several examples, those of tags that lie within one family."""
+    images, columns = tags.nonzero()
+    families = np.bincount(np.unique([columns, family[images]], axis=1)[0])
+    uses = np.bincount(columns)
+    return uses[(uses > 1) & (families == 1)].sum() / max(1, uses[uses > 1].sum())
+
+
+def _link_near(points: np.ndarray, neighbour: int) -> tuple[np.ndarray, float]:
     from scipy.sparse.csgraph import connected_components
 
-    count = features.shape[0]
-    points, neighbour = _points(features), min(10, count // 2)
+    count = len(points)
     distances = _distances(points[:500], points)
     usual = np.concatenate([np.partition(d, neighbour)[:, neighbour] for _, d in distances])
     limit = DUPLICATE_SHARE * max(float(np.median(usual)), 0.0)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
+import distlda
 from distlda.methods.data import Rows
 from distlda.methods.registry import find_method
 from distlda.training import sample
@@ -53,3 +54,19 @@ def test_every_tag_reaches_the_sample_and_only_even_draws_are_judged(
     again = draw(rows.take(rng.permutation(len(tag))))
     np.testing.assert_array_equal(again.rows.identity, found.rows.identity)
     np.testing.assert_array_equal(again.fold, found.fold)
+
+
+@pytest.mark.parametrize("name", ["Auto", "Ridge", "CsGMLDA", "TwoPassKNN"])
+@pytest.mark.parametrize(("classes", "each", "copies"), [(3, 10, 1), (6, 3, 1), (4, 5, 2)])
+def test_small_tight_classes_are_not_taken_for_duplicates(name, classes, each, copies):
+    rng = np.random.default_rng(0)
+    centres, tags = 10 * rng.normal(size=(classes, 16)), np.eye(classes, dtype=bool)
+    tag = np.arange(classes).repeat(each)
+    features = (centres[tag] + rng.normal(size=(len(tag), 16))).repeat(copies, axis=0)
+    features += 0.01 * rng.normal(size=features.shape)
+    truth = tags[tag.repeat(copies)]
+    family = draw(as_rows(features.astype(np.float32), truth)).examples.family
+    assert np.bincount(family).tolist() == [copies] * len(tag)
+    np.testing.assert_array_equal(
+        getattr(distlda, name)().fit(features, truth).predict(centres), tags
+    )
