@@ -47,7 +47,7 @@ class Inventory(NamedTuple):
 def is_inventory(url: str) -> bool:
     """Whether a JSON file is the manifest of a report. COCO's can be too large to parse for it."""
     head = files.read(url, 0, _HEAD_BYTES)
-    return any(
+    return head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and any(
         word in head for word in (b'"sourceBucket"', b'"destinationBucket"', b'"MD5checksum"')
     )
 
