@@ -95,6 +95,10 @@ class Engine:
             cluster.check_visible(self._client, url, shown_as)
 
     @property
+    def has_cluster(self) -> bool:
+        return self._client is not None
+
+    @property
     def slots(self) -> int:
         """How many tasks can run at once."""
         if self._client is None:

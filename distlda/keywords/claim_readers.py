@@ -32,8 +32,10 @@ from distlda.sources.listing import MISSING
 from distlda.sources.manifest import read_manifest
 from distlda.sources.pieces import Found
 from distlda.sources.reading import Reading
+from distlda.sources.separators import count_separators
 from distlda.sources.slices import Range, Slice, read_range, read_slice
-from distlda.sources.tags import count_separators, split_cells, tag_key
+from distlda.sources.tag_texts import check_text
+from distlda.sources.tags import tag_key
 from distlda.sources.walk import File
 from distlda.storage import files
 from distlda.storage.files import suffix_of
@@ -60,7 +62,7 @@ class SidecarTask(NamedTuple):
     added: list[Slice]
 
     def read(self) -> list[Found]:
-        """Counts the sidecars by suffix, and their separators. Remarks name YOLO's folders."""
+        """Its counts are of the sidecars by suffix, and its remarks name YOLO's folders."""
         names, claims = names_with_stems(self.sidecars), Claims()
         owners = Owners(
             image
@@ -82,7 +84,7 @@ class SidecarTask(NamedTuple):
                 keys = set(map(tag_key, json.loads(added.get(name, "[]"))))
                 self._add_text(claims, file.url, name, without_added(note["text"], keys), images)
         marks = count_separators(claims.texts(TXT))
-        return [claims.found(), Found({}, marks)]
+        return [claims.found(), Found({}, marks=marks)]
 
     def _wanted(self, owners: Owners) -> list[tuple[str, File]]:
         """The sidecars to read, each under the name that says whose it is."""
@@ -101,8 +103,7 @@ class SidecarTask(NamedTuple):
     def _add_text(self, claims: Claims, url: str, name: str, text: str, images: list[str]) -> None:
         try:
             classes = yolo.classes_in(text)
-            if text.lstrip().startswith(("[", "{")):
-                split_cells([text], self.reading.tag_separator or "lines")  # It may be broken JSON.
+            check_text(text, self.reading)
         except (ValueError, UnclearTagsError) as error:
             claims.add(
                 UNREAD, images, f"{url} cannot be read ({error}). Repair it or move it away."

@@ -1,13 +1,9 @@
 """Deciding where a folder's tags come from, and giving them to its images."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import task
@@ -17,10 +13,10 @@ from distlda.keywords.folder_reader import FolderReader
 from distlda.keywords.tagging import PROBLEMS_SHOWN, Rules, Tagged
 from distlda.sources import folders
 from distlda.sources.parts import Listing, ListingPart
-from distlda.sources.reading import Reading, TagUse
+from distlda.sources.reading import TagUse
 from distlda.sources.scans import Scan, join_scans
 from distlda.sources.slices import Slice, read_slice, touching
-from distlda.sources.tags import check_spaces, choose_separator
+from distlda.sources.tag_texts import settle_separator, split_at
 from distlda.storage import files
 
 log = logging.getLogger(__name__)
@@ -29,7 +25,6 @@ log = logging.getLogger(__name__)
 STRAY_KEYWORDS = 0.1
 # Past this share of images whose tags cannot be read, a model would learn from a skewed rest.
 MOST_UNREAD = 0.05
-SAMPLED_SLICES = 4
 CORE_SECONDS_PER_CLAIM = 1e-5
 _ORIGINS = {
     claims.METADATA: "the metadata file",
@@ -49,7 +44,9 @@ def tag_folder(reader: FolderReader, listing: Listing, use: TagUse) -> Listing:
     metadata = reader.metadata() if kind in (None, "metadata") else join_scans([])
     sidecars = reader.sidecars() if kind != "metadata" else join_scans([])
     beside = join_scans([metadata, sidecars])
-    rules = Rules(_separator(reader.reading, sidecars), _class_names(reader, sidecars))
+    texts = sidecars.slices[claims.TXT]
+    separator = settle_separator(sidecars.marks, texts, reader.reading, "the .txt sidecars")
+    rules = Rules(separator, reader.reading.min_confidence, _class_names(reader, sidecars))
     found = join_scans([beside, reader.embedded()] if _may_embed(reader, beside, use) else [beside])
     tagged = _apply(reader, listing.parts, found, rules)
     kinds = sum((one.kinds for one in tagged), Counter[str]())
@@ -66,9 +63,7 @@ def tag_folder(reader: FolderReader, listing: Listing, use: TagUse) -> Listing:
 
 
 def _origin(kind: str, rules: Rules) -> str:
-    mark = {"space": "spaces", "none": "line ends", "lines": "line ends"}
-    split = f" split at {mark.get(rules.separator, repr(rules.separator))}"
-    return _ORIGINS[kind] + (split if kind == claims.TXT else "")
+    return _ORIGINS[kind] + (f" {split_at(rules.separator)}" if kind == claims.TXT else "")
 
 
 def _may_embed(reader: FolderReader, beside: Scan, use: TagUse) -> bool:
@@ -83,17 +78,6 @@ def _may_embed(reader: FolderReader, beside: Scan, use: TagUse) -> bool:
     # On object storage, opening every image for nothing would double an ingest's requests.
     probed = reader.probe()
     return bool(probed.slices[claims.EMBEDDED] or probed.slices[claims.REFUSED])
-
-
-def _separator(reading: Reading, sidecars: Scan) -> str:
-    where, slices = "the .txt sidecars", sidecars.slices[claims.TXT]
-    separator = reading.tag_separator or choose_separator(sidecars.counts, where)
-    if slices and not separator:
-        some = slices[:: math.ceil(len(slices) / SAMPLED_SLICES)]
-        texts = pa.concat_tables(map(read_slice, some))["text"].combine_chunks()
-        if not pc.any(pc.match_substring(pc.utf8_trim_whitespace(texts), "\n")).as_py():
-            check_spaces(texts, where)
-    return separator or "lines"
 
 
 def _class_names(reader: FolderReader, sidecars: Scan) -> dict[str, dict[int, str]]:

@@ -25,6 +25,7 @@ class Rules(NamedTuple):
     """What holds for the whole folder."""
 
     separator: str  # in text sidecars
+    min_confidence: float | None
     class_names: Mapping[str, Mapping[int, str]]  # YOLO's, by the folder of the labels
 
 
@@ -81,7 +82,9 @@ def _join(found: dict[str, list[Claim]], rules: Rules) -> tuple[Tags, Counter[st
         claims.METADATA: [json.loads(text) for _, text in found[claims.METADATA]],
         claims.VOC: [json.loads(text) for _, text in found[claims.VOC]],
         claims.YOLO: split_cells([_name_classes(*claim, rules) for claim in found[claims.YOLO]]),
-        claims.TXT: split_cells([text for _, text in found[claims.TXT]], rules.separator),
+        claims.TXT: split_cells(
+            [text for _, text in found[claims.TXT]], rules.separator, rules.min_confidence
+        ),
     }
     given = [
         (kind, image, own)

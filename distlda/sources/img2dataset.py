@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from distlda.errors import DistldaError
 from distlda.sources.folders import name_in
-from distlda.sources.listing import IMAGE_SUFFIXES, MISSING, Entry, to_table
+from distlda.sources.listing import IMAGE_SUFFIXES, MISSING, Entry
 from distlda.sources.lookup import find_files
 from distlda.sources.manifest import read_columns
 from distlda.sources.names import stem_of
-from distlda.sources.pieces import IMAGES, Found, Piece
+from distlda.sources.pieces import Found, Piece
 from distlda.sources.reading import Reading
 from distlda.sources.shards import BYTES_PER_CORE_SECOND, read_members
-from distlda.sources.tags import split_cells
+from distlda.sources.tag_texts import options_of_scan, with_cells
 from distlda.sources.walk import File, walk
 from distlda.storage import files
 
@@ -32,7 +32,7 @@ def is_img2dataset(schema: pa.Schema) -> bool:
 def img2dataset_pieces(root: str, tables: Sequence[File], reading: Reading) -> list[Piece]:
     tars = find_files(f"{stem_of(table.url)}.tar" for table in tables).values()
     is_inside = _column_of_images(read_columns(tables[0].url, [])[0]) is not None
-    how = (root, reading.tags_column, reading.tag_separator)
+    how = (root, *options_of_scan(reading))
     return [
         Piece(
             table.url,
@@ -50,16 +50,17 @@ def _read_shard(root: str, table: File, tar: File, reading: Reading) -> Iterator
     if not is_img2dataset(schema):
         raise DistldaError(f"{table.url} is not img2dataset's: it has no 'key' and 'status'.")
     keys = columns["key"]
-    tags = split_cells(columns.get(reading.tags_column, [None] * len(keys)), reading.tag_separator)
+    tags = columns.get(reading.tags_column, [None] * len(keys))
     found = dict(_images(table, tar, schema, keys))
-    entries = []
-    for key, status, its_tags in zip(keys, columns["status"], tags, strict=True):
+    entries, cells = [], []
+    for key, status, cell in zip(keys, columns["status"], tags, strict=True):
         if status == "success":
             entry = found.get(key) or Entry("", [], table.url, MISSING, key)
             place = posixpath.join(entry.url, entry.member) if entry.member else entry.url
-            entries.append(entry._replace(image=name_in(root, place), tags=its_tags))
-    failed = Counter({"failed download": len(keys) - len(entries)})
-    yield Found({IMAGES: to_table(entries)}, +failed)
+            entries.append(entry._replace(image=name_in(root, place)))
+            cells.append(cell)
+    yield with_cells(entries, cells, reading)
+    yield Found({}, +Counter({"failed download": len(keys) - len(entries)}))
 
 
 def _column_of_images(schema: pa.Schema) -> str | None:

@@ -27,6 +27,8 @@ class Merging(NamedTuple):
     reading: Reading
     # Whether a listing of one part has the order of the source, and not that of the names.
     keep_order: bool = True
+    # Gives rows their tags, if the scans could not. Must be picklable.
+    split: Callable[[pa.Table], pa.Table] | None = None
     # Fills in the versions of rows that have none yet. Must be picklable.
     look_up: Callable[[pa.Table], pa.Table] | None = None
 
@@ -68,7 +70,7 @@ def _merge_range(
         rows.append_column("scan", pa.repeat(numbers[one.url], len(rows)))
         for one, rows in zip(slices, read_range(slices, names), strict=True)
     )
-    table = join_repeats(table.sort_by(by), by)
+    table = join_repeats((how.split(table) if how.split else table).sort_by(by), by)
     found = len(table)
     if how.reading.include or how.reading.exclude:
         is_wanted = map(how.reading.name_filter(), table["image"].to_pylist())

@@ -15,6 +15,8 @@ class Found(NamedTuple):
     tables: dict[str, pa.Table]  # by kind, such as IMAGES
     counts: Counter[str] = Counter()  # of what is no image
     remarks: Sequence[str] = ()  # a few texts for the client, which drops repeats
+    marks: Counter[str] = Counter()  # how many texts have each separator of tags
+    problems: Sequence[str] = ()  # why some tags cannot be read
 
 
 class Piece(NamedTuple):

@@ -6,7 +6,9 @@ The scan of a piece that has not changed is used again.
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,22 +18,33 @@ from distlda.engine.engine import Engine
 from distlda.engine.progress import progress
 from distlda.engine.tasks import task
 from distlda.errors import DistldaError
-from distlda.sources.pieces import Piece
+from distlda.sources.pieces import Found, Piece
 from distlda.sources.slices import Slice, write_slices
 from distlda.storage import files
 from distlda.storage.retry import retried
 
 # Raise it when scans come to hold something else, so that none of the old ones is used.
-SCAN_FORMAT = 1
+SCAN_FORMAT = 2
 SORTED_AT_ONCE = 131_072
 # To sort by this keeps images that lie together in a shard together, so one request reads many.
 PLACE = "place"
 
 
-class Scan(NamedTuple):
-    slices: dict[str, list[Slice]]  # by kind
-    counts: Counter[str]
-    remarks: list[str]
+@dataclass
+class Scan:
+    """The sum of what readers have `Found`, with the tables stored as slices."""
+
+    slices: dict[str, list[Slice]] = field(default_factory=lambda: defaultdict(list))  # by kind
+    counts: Counter[str] = field(default_factory=Counter)
+    remarks: list[str] = field(default_factory=list)
+    marks: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
+
+    def add_all_but_rows(self, more: "Scan | Found") -> None:
+        self.counts.update(more.counts)
+        self.remarks += more.remarks
+        self.marks.update(more.marks)
+        self.problems = self.problems or list(more.problems)
 
 
 def fingerprint(*values: Any) -> str:
@@ -79,9 +92,12 @@ def scan(
         engine.expect(sum(piece.core_seconds for piece in todo.values()))
         engine = engine_that_sees(engine, next(iter(todo.values())).url)
     order = list(todo)
-    tasks = (task(_scan_piece, piece=todo[name], to=f"{folder}/{name}", by=by) for name in order)
+    calls = [partial(_scan_piece, p.url, p, f"{folder}/{name}", by) for name, p in todo.items()]
+    # Ctrl-C must wait for a task on a thread, and the walk of a large folder can take minutes.
+    is_here = len(calls) == 1 and not engine.has_cluster
+    ended = [(0, calls[0]())] if is_here else engine.stream(map(task, calls))
     with progress(label, len(todo), "tasks") as advance:
-        for position, done in engine.stream(tasks):
+        for position, done in ended:
             scans[order[position]] = done
             advance(1)
     whole = join_scans(filter(None, map(scans.get, names)))
@@ -90,13 +106,13 @@ def scan(
 
 
 def join_scans(scans: Iterable[Scan]) -> Scan:
-    whole = Scan(defaultdict(list), Counter(), [])
+    whole = Scan()
     for one in scans:
+        whole.add_all_but_rows(one)
         for kind, slices in one.slices.items():
             whole.slices[kind] += slices
-        whole.counts.update(one.counts)
-        whole.remarks.extend(one.remarks)
-    return whole._replace(remarks=list(dict.fromkeys(whole.remarks)))
+    whole.remarks = list(dict.fromkeys(whole.remarks))
+    return whole
 
 
 def _files_of(one: Scan) -> set[str]:
@@ -105,20 +121,17 @@ def _files_of(one: Scan) -> set[str]:
 
 def _load(folder: str, name: str) -> Scan | None:
     try:
-        kinds, counts, remarks = read_record(f"{folder}/{name}.json")
-        slices = {kind: [Slice(*each) for each in some] for kind, some in kinds.items()}
-        return Scan(slices, Counter(counts), remarks)
-    except (TypeError, ValueError, AttributeError):
+        one = Scan(**read_record(f"{folder}/{name}.json"))
+        one.slices = {kind: [Slice(*each) for each in some] for kind, some in one.slices.items()}
+        return one
+    except (TypeError, AttributeError):
         return None
 
 
-def _scan_piece(piece: Piece, to: str, by: str) -> Scan:
-    return _scan_from_start(piece.url, piece, to, by)
-
-
 @retried
-def _scan_from_start(url: str, piece: Piece, to: str, by: str) -> Scan:
-    done = Scan(defaultdict(list), Counter(), [])
+def _scan_piece(url: str, piece: Piece, to: str, by: str) -> Scan:
+    """Starts over if storage fails for a while. `url` names the piece in errors."""
+    done = Scan()
     waiting: dict[str, list[pa.Table]] = defaultdict(list)
 
     def write(kind: str) -> None:
@@ -132,8 +145,7 @@ def _scan_from_start(url: str, piece: Piece, to: str, by: str) -> Scan:
         done.slices[kind] += write_slices(f"{to}.{files.new_name()}", table, by)
 
     for found in piece.read():
-        done.counts.update(found.counts)
-        done.remarks.extend(remark for remark in found.remarks if remark not in done.remarks)
+        done.add_all_but_rows(found)
         for kind, table in found.tables.items():
             for start in range(0, len(table), SORTED_AT_ONCE // 4):
                 waiting[kind].append(table.slice(start, SORTED_AT_ONCE // 4))
@@ -142,5 +154,5 @@ def _scan_from_start(url: str, piece: Piece, to: str, by: str) -> Scan:
     for kind in list(waiting):
         write(kind)
     if piece.version is not None:
-        files.write_json(f"{to}.json", done)
+        files.write_json(f"{to}.json", vars(done))
     return done

@@ -9,16 +9,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from distlda.errors import DistldaError
 from distlda.sources.folders import name_in
-from distlda.sources.listing import IMAGE_SUFFIXES, Entry, to_table
+from distlda.sources.listing import IMAGE_SUFFIXES, Entry
 from distlda.sources.names import is_hidden, stem_of
-from distlda.sources.pieces import IMAGES, Found, Piece
+from distlda.sources.pieces import Found, Piece
 from distlda.sources.reading import Reading
-from distlda.sources.tags import split_cells
+from distlda.sources.tag_texts import options_of_scan, with_cells
 from distlda.sources.text import decode_text
 from distlda.sources.walk import File
 from distlda.storage import files
@@ -39,30 +36,20 @@ def shard_pieces(root: str, tars: Sequence[File], reading: Reading) -> list[Piec
             tar.url,
             partial(_read_shard, name_in(root, tar.url), tar, reading),
             tar.size / BYTES_PER_CORE_SECOND,
-            (root, tar.version, reading.tags_column, reading.tag_separator, reading.encoding),
+            (root, tar.version, *options_of_scan(reading)),
         )
         for tar in tars
     ]
 
 
 def _read_shard(name: str, tar: File, reading: Reading) -> Iterator[Found]:
-    table = scan_shard(tar, reading)
-    names = pc.binary_join_element_wise(name, table["member"], "/")
-    yield Found({IMAGES: table.set_column(0, "image", names)})
-
-
-def scan_shard(tar: File, reading: Reading) -> pa.Table:
-    """List a shard's images, each named by its member, with the byte range that holds it."""
     images, texts = read_members(tar.url)
-    cells = [
-        _tag_cell({suffix_of(name): texts[name] for name in own}, reading, f"{tar.url}/{image}")
-        for image, own in zip(images, _texts_of_each(list(images), list(texts)), strict=True)
+    entries = [
+        Entry(f"{name}/{member}", [], tar.url, tar.version, member, info.offset_data, info.size)
+        for member, info in images.items()
     ]
-    tags = split_cells(cells, reading.tag_separator)
-    return to_table(
-        Entry(name, own, tar.url, tar.version, name, member.offset_data, member.size)
-        for (name, member), own in zip(images.items(), tags, strict=True)
-    )
+    each = _texts_of_each(list(images), list(texts))
+    yield with_cells(entries, [_tag_cell(own, texts, reading) for own in each], reading)
 
 
 def read_members(url: str) -> tuple[dict[str, tarfile.TarInfo], Texts]:
@@ -110,17 +97,17 @@ def _texts_of_each(images: list[str], texts: list[str]) -> Iterator[list[str]]:
         yield own if own and stem_of(image) != sample else [*shared, *own]
 
 
-def _tag_cell(texts: dict[str, bytes], reading: Reading, image: str) -> Any:
-    """`texts` are by suffix."""
+def _tag_cell(members: list[str], texts: Texts, reading: Reading) -> Any:
+    """What a sample's members give as its tags, or the error of reading them."""
+    own = {suffix_of(member): member for member in members}
     try:
-        record = json.loads(texts.get(".json", b"{}"))
-    except ValueError as error:
-        raise DistldaError(f"The tags of {image} cannot be read ({error}).") from None
-    record = record if isinstance(record, dict) else {}
-    if reading.tags_column in record:
-        return record[reading.tags_column]
-    # img2dataset puts the caption in the .txt as well, and a caption is not a list of tags.
-    for suffix in (".tags", ".cls") if "caption" in record else (".tags", ".txt", ".cls"):
-        if suffix in texts:
-            return decode_text(texts[suffix], reading.encoding, stem_of(image) + suffix)
-    return None
+        record = json.loads(texts[own[".json"]]) if ".json" in own else {}
+        record = record if isinstance(record, dict) else {}
+        if reading.tags_column in record:
+            return record[reading.tags_column]
+        # img2dataset puts the caption in the .txt as well, and a caption is not a list of tags.
+        suffixes = (".tags", ".cls") if "caption" in record else (".tags", ".txt", ".cls")
+        member = next((own[suffix] for suffix in suffixes if suffix in own), None)
+        return member and decode_text(texts[member], reading.encoding, member)
+    except (ValueError, RecursionError, DistldaError) as error:
+        return error

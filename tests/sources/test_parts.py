@@ -10,9 +10,13 @@ import pyarrow as pa
 import pytest
 
 from distlda import DistldaError
+from distlda.engine.engine import Engine
+from distlda.keywords.tagged_listing import list_with_tags
 from distlda.sources import named_files
+from distlda.sources.reading import Reading
 from distlda.storage import files
 from tests.support.listings import list_in, make, rows_of
+from tests.support.sidecars import xmp
 
 pytestmark = pytest.mark.usefixtures("small_parts")
 
@@ -82,6 +86,24 @@ def test_a_manifests_files_are_looked_up_on_every_run(tmp_path):
     make(tmp_path, {"a.jpg": b"abc"})
     rows = rows_of(list_in(tmp_path / "work", tmp_path / "m.csv"))
     assert [(row["size"], row["version"] == "missing") for row in rows] == [(3, False), (0, True)]
+
+
+@pytest.mark.slow
+def test_worker_processes_make_the_same_parts_as_one_thread(tmp_path, monkeypatch):
+    monkeypatch.undo()  # Workers would not see the small sizes.
+    make(
+        tmp_path, {"in/a.jpg": b"", "in/a.txt": "sea, sky", "in/b.jpg": b"", "in/b.xmp": xmp(["x"])}
+    )
+    write_manifest(
+        tmp_path / "m.csv", [(f"{n * 7919 % 90_001}.jpg", "sea") for n in range(140_000)]
+    )
+    with Engine(workers=1) as engine:
+        for name in ("in", "m.csv"):
+            source, work = str(tmp_path / name), str(tmp_path / f"{name}.work")
+            listing = list_with_tags(engine, source, Reading(), "needed", work)
+            alone = list_in(tmp_path / "alone", source)
+            assert [p.digest for p in listing.parts] == [p.digest for p in alone.parts]
+    assert listing.rows == listing.tagged == 90_001
 
 
 def test_a_damaged_part_is_made_again(tmp_path):

@@ -115,7 +115,8 @@ def test_names_with_dots_keep_their_own_tags(tmp_path):
     }
     members |= {"s.cls": b"3", "t.meta.json": b'{"tags": ["4"]}', "u.output.cls": b"5"}
     write_tar(tmp_path / "a.tar", members | {"__MACOSX/a.jpg": b"", "#recycle/a.jpg": b""})
-    found = {row["member"][:-4]: row["tags"] for row in list_once(tmp_path / "a.tar")[0]}
+    rows, _ = list_once(tmp_path / "a.tar", tag_separator="none")
+    found = {row["member"][:-4]: row["tags"] for row in rows}
     assert found == {name: [name] for name in images} | {
         "shot 10.7": [],
         "j.poe": [],
@@ -186,3 +187,37 @@ def test_a_folder_of_parquet_parts_is_one_manifest(tmp_path, monkeypatch):
     make(tmp_path, {"table/_delta_log/0.json": "{}"})
     with pytest.raises(distlda.DistldaError, match="Delta table"):
         list_once(tmp_path / "table")
+
+
+def test_one_separator_holds_for_all_shards(tmp_path, monkeypatch):
+    def tags(use="needed", **options):
+        listing = list_in(tmp_path / "work", tmp_path / "*.tar", use, **options)
+        return [row["tags"] for row in rows_of(listing)]
+
+    write_tar(tmp_path / "0.tar", {"a.jpg": b"", "a.txt": b"sea; sky"})
+    members = {
+        "b.jpg": b"",
+        "b.txt": b"Paris, France",
+        "c.jpg": b"",
+        "c.json": b'{"tags": ["a;b"]}',
+    }
+    write_tar(tmp_path / "1.tar", members)
+    assert tags() == [["sea", "sky"], ["Paris, France"], ["a;b"]]
+    monkeypatch.delattr(shards, "read_members")
+    assert tags(tag_separator=",") == [["sea; sky"], ["Paris", "France"], ["a;b"]]
+
+
+@pytest.mark.parametrize(
+    ("member", "data", "message"),
+    [
+        ("a.txt", b"a photo of the sea", "--tag-separator"),
+        ("a.txt", b"caf\xe9", "a.txt, line 1, is not UTF-8"),
+        ("a.txt", b'["cut", "sho', "a.jpg, cannot be read"),
+        ("a.json", b"{", "a.jpg, cannot be read"),
+    ],
+)
+def test_doubtful_tags_in_a_shard_stop_only_what_uses_tags(tmp_path, member, data, message):
+    write_tar(shard := tmp_path / "0.tar", {"a.jpg": b"", member: data})
+    assert list_in(tmp_path / "work", shard, "unused").rows == 1
+    with pytest.raises(distlda.DistldaError, match=message):
+        list_in(tmp_path / "work", shard, "stored")
