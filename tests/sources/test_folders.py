@@ -154,7 +154,7 @@ def test_a_tagged_library_trains_and_its_keywords_are_read_once(
     library.mkdir()
     for line in (collection / "train.csv").read_text().splitlines()[1:]:
         image, cell = line.split(",")
-        packet = xmp(lightroom=[f"Things|{tag}" for tag in cell.split(";")])
+        packet = xmp(cell.split(";"))
         Image.open(collection / image).save(library / f"é {image[-7:-4]}.jpg", xmp=packet)
     assert distlda.train(library, tmp_path / "model", weights=weights, method="ridge")["tags"] == 9
     assert distlda.evaluate(tmp_path / "model", collection / "test.csv")["map"] > 0.75
