@@ -20,6 +20,8 @@ WAIT_FOR_WORKERS_SECONDS = 3600
 # A difference in the first must stop a run. The others may differ in their patch number.
 _EXACT = ("distlda", "dask", "distributed")
 _CLOSE = ("python", "numpy", "scipy", "pyarrow", "zarr", "onnxruntime", "pillow")
+# ONNX Runtime's builds for other devices are installed in its place, under names of their own.
+_RUNTIME_BUILDS = ("gpu", "directml", "openvino", "rocm", "migraphx", "qnn")
 # Pre-emption kills workers under tasks that did nothing wrong; Dask's own limit is 3.
 ALLOWED_FAILURES = 10
 
@@ -91,16 +93,17 @@ def check_versions(client: Client) -> None:
         except TimeoutError:
             raise DistldaError("No worker joined the cluster. Start some, and run again.") from None
 
+    builds = {name: [name] for name in _EXACT + _CLOSE[1:]}
+    builds["onnxruntime"] += [f"onnxruntime-{device}" for device in _RUNTIME_BUILDS]
+
     # Local, so that it is pickled by value and runs even where distlda is not installed.
-    def versions(names: tuple[str, ...] = _EXACT + _CLOSE[1:]) -> dict[str, str]:
+    def versions() -> dict[str, str]:
         import platform
 
         found = {"python": platform.python_version()}
-        for name in names:
-            try:
-                found[name] = metadata.version(name)
-            except metadata.PackageNotFoundError:
-                found[name] = "none"
+        for name, choices in builds.items():
+            installed = (d.version for build in choices for d in metadata.distributions(name=build))
+            found[name] = next(installed, "none")
         return found
 
     ours = versions()
