@@ -3,9 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
+    from distlda.commands.annotate import annotate as annotate
+    from distlda.commands.compare import compare as compare
+    from distlda.commands.demo import demo as demo
+    from distlda.commands.evaluate import evaluate as evaluate
+    from distlda.commands.export import export as export
+    from distlda.commands.info import info as info
+    from distlda.commands.ingest import ingest as ingest
+    from distlda.commands.prune import prune as prune
+    from distlda.commands.run import run as run
+    from distlda.commands.search import search as search
+    from distlda.commands.train import train as train
+    from distlda.commands.tune import tune as tune
     from distlda.errors import DistldaError as DistldaError
     from distlda.estimators.codebook import Codebook as Codebook
     from distlda.estimators.methods import GMLDA as GMLDA
@@ -20,17 +32,6 @@ if TYPE_CHECKING:
     from distlda.estimators.methods import TagProp as TagProp
     from distlda.estimators.methods import TrMMLDA as TrMMLDA
     from distlda.estimators.methods import TwoPassKNN as TwoPassKNN
-    from distlda.pipeline.annotate import annotate as annotate
-    from distlda.pipeline.compare import compare as compare
-    from distlda.pipeline.demo import demo as demo
-    from distlda.pipeline.evaluate import evaluate as evaluate
-    from distlda.pipeline.export import export as export
-    from distlda.pipeline.info import info as info
-    from distlda.pipeline.ingest import ingest as ingest
-    from distlda.pipeline.job import run as run
-    from distlda.pipeline.search import search as search
-    from distlda.pipeline.train import train as train
-    from distlda.pipeline.tune import tune as tune
     from distlda.storage.dataset import open_store as open_store
 
 # Importing the stack takes seconds, so each name loads its module on first use.
@@ -49,18 +50,19 @@ _MODULES = {
     "TagProp": "estimators.methods",
     "TrMMLDA": "estimators.methods",
     "TwoPassKNN": "estimators.methods",
-    "annotate": "pipeline.annotate",
-    "compare": "pipeline.compare",
-    "demo": "pipeline.demo",
-    "evaluate": "pipeline.evaluate",
-    "export": "pipeline.export",
-    "info": "pipeline.info",
-    "ingest": "pipeline.ingest",
+    "annotate": "commands.annotate",
+    "compare": "commands.compare",
+    "demo": "commands.demo",
+    "evaluate": "commands.evaluate",
+    "export": "commands.export",
+    "info": "commands.info",
+    "ingest": "commands.ingest",
     "open_store": "storage.dataset",
-    "run": "pipeline.job",
-    "search": "pipeline.search",
-    "train": "pipeline.train",
-    "tune": "pipeline.tune",
+    "prune": "commands.prune",
+    "run": "commands.run",
+    "search": "commands.search",
+    "train": "commands.train",
+    "tune": "commands.tune",
 }
 __all__ = list(_MODULES)
 

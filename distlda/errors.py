@@ -42,8 +42,8 @@ class TooManyFailuresError(DistldaError):
         return self.args[0]
 
 
-class BusyError(DistldaError):
-    """Another run is writing the same folder."""
+class StoppedError(TooManyFailuresError):
+    """So many images are gone or have failed that the run left its output as it was."""
 
 
 class UnreachableError(DistldaError):

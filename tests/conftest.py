@@ -5,10 +5,19 @@ import fsspec
 import pytest
 
 import distlda
-from distlda.pipeline.drawing import draw_collection
+from distlda.commands.drawing import draw_collection
+from tests.support import stores
 from tests.support.commands import read_result
 from tests.support.generated import write_tiny_dinov2
 from tests.support.servers import S3Server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Graphs and text vectors of generated weights stay out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ASSETS_CACHE", str(tmp_path_factory.mktemp("assets")))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -71,3 +80,20 @@ def bucket(s3):
     url = f"s3://test-{uuid.uuid4().hex[:12]}"
     s3.mkdir(url)
     return url
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    """Snapshots of a few dozen images have several parts, and the cache's index several shards."""
+    monkeypatch.setattr("distlda.storage.cuts.SHORTEST_PART", 6)
+    monkeypatch.setattr("distlda.storage.cuts.LONGEST_PART", 18)
+    monkeypatch.setattr("distlda.storage.cache_index.SHARD_ENTRIES", 32)
+
+
+@pytest.fixture(scope="session")
+def colour_model(tmp_path_factory):
+    """Tells the colours of `stores.paint` apart. It was trained on the numbers from 9000."""
+    folder, numbers = tmp_path_factory.mktemp("colours"), range(9000, 9045)
+    tagged = stores.manifest(folder / "m.csv", stores.library(folder / "photos", numbers), numbers)
+    distlda.train(tagged, folder / "model", descriptor="colour", method="ridge")
+    return folder / "model"

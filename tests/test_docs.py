@@ -9,10 +9,10 @@ import pytest
 
 import distlda
 from distlda.cli.main import app
+from distlda.commands.run import read_job
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.registry import NAMES
-from distlda.pipeline.job import read_job
-from distlda.pipeline.train import Plan
+from distlda.models.plan import Plan
 from tests.support.commands import REPOSITORY
 from tests.support.commands import distlda as command
 

@@ -9,7 +9,9 @@ Summary = dict[str, Any]
 
 def describe(summary: Summary) -> str:
     if "command" in summary:
-        lines = {"search": _search, "export": _export}.get(summary["command"], _step)(summary)
+        lines = {"search": _search, "export": _export, "prune": _prune}.get(
+            summary["command"], _step
+        )(summary)
     elif "kind" in summary:
         lines = _info(summary)
     else:
@@ -30,7 +32,7 @@ def _step(summary: Summary) -> Iterator[str]:
         yield from _table(summary.get(key, ()), columns)
     if "best" in summary:
         yield f"  best: {summary['best']['method']} {_flat(summary['best']['settings'])}"
-    if "output" in summary and summary["failed"] < summary["images"]:
+    if "output" in summary:
         yield f"  wrote {summary['output']}"
     if summary["failed"] and summary["failures"]:
         yield f"  failures are listed in {summary['failures']}"
@@ -44,6 +46,7 @@ _LINES = (
     ),
     ("f1", "mAP {map:.3f}; micro-F1 {micro_f1:.3f} at the threshold {threshold:.2f}"),
     ("f1", "calibration error {calibration_error:.3f}"),
+    ("scored", "{scored:,} scored; {added:,} tags added and {removed:,} removed"),
     ("report", "wrote {report}"),
     ("method", "{method}, {tags:,} tags"),
     (
@@ -89,6 +92,14 @@ def _export(summary: Summary) -> Iterator[str]:
         "{created:,} created, {updated:,} updated, {removed:,} removed, {unchanged:,} unchanged"
     )
     yield f"export{' (dry run)' * summary['dry_run']}: sidecars {counts.format(**summary)}"
+
+
+def _prune(summary: Summary) -> Iterator[str]:
+    dropped = "would drop" if summary["dry_run"] else "dropped"
+    yield f"prune: {dropped} " + "the features of {dropped:,} images; {kept:,} stay".format(
+        **summary
+    )
+    yield from (f"  gone: {source}" for source in summary["forgotten"])
 
 
 def _info(summary: Summary) -> Iterator[str]:

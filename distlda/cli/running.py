@@ -29,8 +29,7 @@ def run_step(name: str, arguments: dict[str, Any]) -> None:
     try:
         if "settings" in given:
             given["settings"] = _parse_settings(given["settings"])
-        words = (given.pop("out"), *given.pop("tag")) if "tag" in given else ()
-        summary, status = _import_step(name)(*words, **given), 0
+        summary, status = _import_step(name)(**given), 0
     except TooManyFailuresError as error:
         summary, problem = error.summary, str(error)
     except DistldaError as error:

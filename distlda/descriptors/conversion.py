@@ -41,7 +41,7 @@ def is_needed(spec: DescriptorSpec, counts: bool) -> bool:
     return counts or spec.layout.forms != ("dense",)
 
 
-def is_own_part(name: str) -> bool:
+def is_own_group(name: str) -> bool:
     return name == "scaling" or name.startswith("codebook-")
 
 

@@ -93,6 +93,31 @@ def count_outranking(scores: np.ndarray, truth: csr_array, total: Tally) -> np.n
     return counts
 
 
+def outranking_steps(scores: np.ndarray, truth: csr_array, total: Tally) -> tuple[np.ndarray, ...]:
+    """`count_outranking` in a form whose size follows these rows, and not the whole set.
+
+    Gives places among the true scores of `total`, and how many wrong scores reach each and not the
+    next. `sum_steps` turns their totals into the counts.
+    """
+    wrong = scores.T.copy()
+    wrong[truth.nonzero()[::-1]] = -np.inf
+    places = [np.zeros(0, np.int64)]
+    for tag, span in total.spans():
+        true = total.true_scores[span]
+        reaching = np.sort(wrong[tag][wrong[tag] >= true[0]])
+        places.append(span.start - 1 + np.searchsorted(true, reaching, "right"))
+    ascending = np.concatenate(places)
+    starts = np.flatnonzero(np.diff(ascending, prepend=-1))
+    return ascending[starts], np.diff(starts, append=len(ascending))
+
+
+def sum_steps(total: Tally, steps: np.ndarray) -> np.ndarray:
+    counts = np.zeros_like(steps)
+    for _, span in total.spans():
+        counts[span] = steps[span][::-1].cumsum()[::-1]
+    return counts
+
+
 def average_precisions(total: Tally, outranking: np.ndarray) -> np.ndarray:
     """Each tag's, and zero for one that does not occur."""
     found = np.zeros(total.counts.shape[1])

@@ -31,6 +31,11 @@ def read_head(url: str) -> dict[str, Any] | None:
     return head
 
 
+def kind_at(url: str) -> str | None:
+    """Which of distlda's folders this is, if any."""
+    return (read_head(url) or {}).get("kind") if files.is_folder(url) else None
+
+
 def _checksum(head: dict[str, Any]) -> str:
     return checksum_of(json.dumps({**head, "checksum": None}, sort_keys=True).encode())
 
@@ -71,14 +76,14 @@ class OwnedFolder:
         created = not self.head
         if created:
             self._write_head({})
-        self._lease = Lease(f"{self.url}/lease", self.url, lease_timeout)
-        self._lease.acquire()
-        failed = True
+        lease = Lease(f"{self.url}/lease", self.url, lease_timeout)
+        lease.acquire()
+        self._lease, failed = lease, True
         try:
             yield self.open()
             failed = False
         finally:
-            self._lease.release()
+            lease.release()
             self._lease = None
             if created and failed:
                 with suppress(DistldaError, OSError):

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from distlda.errors import BusyError, DistldaError
+from distlda.errors import DistldaError
 from distlda.storage import files
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class Lease:
                 if rival["beat"] != beat:
                     # Of two runs that start together, the lower name goes first.
                     if rival["held"] or name < self._name:
-                        raise BusyError(
+                        raise DistldaError(
                             f"Another run (process {rival['pid']} on {rival['host']}) is writing "
                             f"{self._protects}. Wait for it to end, or stop it."
                         )

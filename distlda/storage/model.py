@@ -1,4 +1,4 @@
-"""A trained model: JSON for what it is, and Zarr groups ("parts") for its numbers."""
+"""A trained model: JSON for what it is, and Zarr groups for its numbers."""
 
 from typing import Any
 
@@ -25,11 +25,11 @@ class ModelFolder(OwnedFolder):
         return SavedDescriptor.from_json(self.url, self.model["descriptor"])
 
     @property
-    def part_urls(self) -> dict[str, str]:
-        return {part: self.part_url(self.model["id"], part) for part in self.model["parts"]}
+    def group_urls(self) -> dict[str, str]:
+        return {group: self.group_url(self.model["id"], group) for group in self.model["parts"]}
 
-    def part_url(self, model_id: str, part: str) -> str:
-        return f"{self.url}/arrays/{model_id}/{part}"
+    def group_url(self, model_id: str, group: str) -> str:
+        return f"{self.url}/arrays/{model_id}/{group}"
 
     def checkpoint_folder(self, fingerprint: str) -> str:
         """Where this training keeps its checkpoints. Those of any other are of no more use."""

@@ -27,9 +27,8 @@ class PartRecord:
     rows: int
     first: str
     last: str
-    origin: str  # stands for the features and the rule that it was made from
-    untagged: int
-    given: int
+    origin: str  # stands for the snapshot's rows that it was made from
+    source: str  # the one that its names belong to
 
 
 def result_at(url: str) -> "ResultFolder":
@@ -86,9 +85,6 @@ class ResultFolder(OwnedFolder):
             raise DamageError(url, "missing", ADVICE)
         return parts
 
-    def tables(self) -> Any:
-        return (part.read() for part in self.parts())
-
     def parts_of(self, run: Run) -> list[ResultPart]:
         folder = f"{self.url}/{run['run']}"
         if "parts" not in run:
@@ -98,7 +94,7 @@ class ResultFolder(OwnedFolder):
                 f"{folder}/{part_name(number)}",
                 part["checksum"] + part["images"],
                 part["rows"],
-                run["source"],
+                part["source"],
                 (f"{self.url}/images/{part['images']}.parquet",),
                 part["checksum"],
             )

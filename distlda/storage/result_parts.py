@@ -18,6 +18,9 @@ IMAGES = pa.schema(
         ("given", pa.int32()),
     ]
 )
+CHANGES = pa.schema(
+    [("image", pa.string()), ("tag", pa.string()), ("change", pa.string()), ("score", pa.float32())]
+)
 ADVICE = "Run `distlda annotate` again, which rebuilds it."
 
 
@@ -42,8 +45,8 @@ class ResultPart:
         return read_parquet(self.url, SCHEMA.names, self.checksum, ADVICE)
 
     def read_images(self) -> pa.Table:
-        tables = (read_parquet(url, IMAGES.names, advice=ADVICE) for url in self.images)
-        return pa.concat_tables([IMAGES.empty_table(), *tables])
+        tables = [read_parquet(url, IMAGES.names, advice=ADVICE) for url in self.images]
+        return pa.concat_tables(tables) if tables else IMAGES.empty_table()
 
     def read_grouped(self) -> tuple[pa.Table, pa.Table]:
         """Its `IMAGES`, and the rows in their order."""
@@ -62,6 +65,9 @@ class ResultPart:
     def read_tags(self) -> pa.Table:
         """`image` and `tags`, for every image that was scored, even if it was given no tag."""
         images, rows = self.read_grouped()
-        starts = np.concatenate([[0], images["given"].to_numpy().cumsum()]).astype(np.int32)
+        # Through buffers, because pyarrow loads pandas to convert to or from NumPy, which is slow.
+        given = np.from_dlpack(images["given"].combine_chunks())
+        edges = pa.py_buffer(np.concatenate([[0], given.cumsum()]).astype(np.int32))
+        starts = pa.Array.from_buffers(pa.int32(), len(given) + 1, [None, edges])
         tags = pa.ListArray.from_arrays(starts, rows["tag"].combine_chunks())
-        return pa.table({"image": images["image"], "tags": tags})
+        return pa.Table.from_arrays([images["image"], tags], ["image", "tags"])

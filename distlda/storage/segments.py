@@ -1,9 +1,7 @@
 """Segments: immutable Zarr groups of features, each written whole by one task."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,40 +12,22 @@ from distlda.storage import files
 from distlda.storage.arrays import read_array, write_group
 from distlda.storage.blocks import Block, Form, Frames, join_blocks, spans
 
-KEY = pa.binary(16)
 # By the number of dimensions: vectors, or the pixels of a descriptor that is fitted later.
 DIMENSIONS = {2: ("image", "feature"), 4: ("image", "y", "x", "colour")}
-
-
-class Failure(NamedTuple):
-    key: bytes
-    cause: str
-    permanent: bool  # the same bytes would fail again
-
-
-class Receipt(NamedTuple):
-    """What one batch of images came to. Once written, it saves that work from a killed run."""
-
-    segment: str
-    keys: list[bytes]  # in row order
-    failures: list[Failure]
-
-
-def make_keys(texts: Iterable[str]) -> pa.Array:
-    digests = (hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts)
-    return pa.array(digests, KEY)
-
-
-def short_name(*texts: str) -> str:
-    """A file name that stands for these."""
-    return make_keys(["\0".join(texts)])[0].as_py().hex()
+_RAGGED = {
+    "ends": ("image",),
+    "frames": ("frame", "feature"),
+    "codewords": ("entry",),
+    "counts": ("entry",),
+}
 
 
 def write_segment(store: str, *blocks: Block) -> str:
     arrays, dimensions = {}, {}
     for number, block in enumerate(blocks):
         suffix = block_suffix(number)
-        for name, (values, names) in _arrays_of(block).items():
+        for name, values in block_to_arrays(block).items():
+            names = _RAGGED.get(name) or DIMENSIONS[values.ndim]
             arrays[name + suffix] = values
             dimensions[name + suffix] = tuple(n if n == "image" else n + suffix for n in names)
     # A new name each time: Dask may run a task twice, and the two must not mix their chunks.
@@ -56,22 +36,10 @@ def write_segment(store: str, *blocks: Block) -> str:
     return segment
 
 
-def write_batch(
-    store: str, keys: list[bytes], blocks: Sequence[Block], failures: list[Failure]
-) -> Receipt:
-    segment = write_segment(store, *blocks) if keys else files.new_name()
-    record = {
-        "keys": [key.hex() for key in keys],
-        "failures": [[key.hex(), cause, permanent] for key, cause, permanent in failures],
-    }
-    files.write_json(f"{store}/receipts/{segment}.json", record)
-    return Receipt(segment, keys, failures)
-
-
-def read_receipt(store: str, segment: str) -> Receipt:
-    record: dict[str, Any] = files.read_json(f"{store}/receipts/{segment}.json")
-    failures = [Failure(bytes.fromhex(key), *rest) for key, *rest in record["failures"]]
-    return Receipt(segment, [bytes.fromhex(key) for key in record["keys"]], failures)
+def count_rows(store: str, segment: str, form: Form) -> int:
+    """`form` is that of its first block."""
+    array = "features" if form == "dense" else "ends"
+    return files.read_json(f"{store}/segments/{segment}/{array}/zarr.json")["shape"][0]
 
 
 def read_blocks(store: str, places: pa.Table, forms: Sequence[Form]) -> list[Block]:
@@ -110,19 +78,27 @@ def block_suffix(number: int) -> str:
     return f"_{number}" if number else ""
 
 
-def _arrays_of(block: Block) -> dict[str, tuple[np.ndarray, tuple[str, ...]]]:
+def block_to_arrays(block: Block) -> dict[str, np.ndarray]:
     if isinstance(block, np.ndarray):
-        return {"features": (block, DIMENSIONS[block.ndim])}
+        return {"features": block}
     if isinstance(block, Frames):
-        return {
-            "ends": (block.starts[1:], ("image",)),
-            "frames": (block.values, ("frame", "feature")),
-        }
+        return {"ends": block.starts[1:], "frames": block.values}
     return {
-        "ends": (block.indptr[1:].astype(np.int64), ("image",)),
-        "codewords": (block.indices.astype(np.int32), ("entry",)),
-        "counts": (block.data.astype(np.float32), ("entry",)),
+        "ends": block.indptr[1:].astype(np.int64),
+        "codewords": block.indices.astype(np.int32),
+        "counts": block.data.astype(np.float32),
     }
+
+
+def block_from_arrays(form: Form, array: Callable[[str], np.ndarray]) -> Block:
+    """The inverse of `block_to_arrays`. `array` gives each by its name."""
+    if form == "dense":
+        return array("features")
+    starts = np.concatenate([[0], array("ends")])
+    if form == "frames":
+        return Frames(starts, array("frames"))
+    words = array("codewords")
+    return csr_array((array("counts"), words, starts), (len(starts) - 1, words.max(initial=0) + 1))
 
 
 def _read_rows(suffix: str, form: Form, segment: str, rows: np.ndarray) -> Block:
@@ -130,7 +106,9 @@ def _read_rows(suffix: str, form: Form, segment: str, rows: np.ndarray) -> Block
         return read_array(f"{segment}/features{suffix}", rows)
     edges = np.concatenate([[0], read_array(f"{segment}/ends{suffix}")])
     starts, places = spans(edges[rows], edges[rows + 1])
-    if form == "frames":
-        return Frames(starts, read_array(f"{segment}/frames{suffix}", places))
-    words, counts = (read_array(f"{segment}/{n}{suffix}", places) for n in ("codewords", "counts"))
-    return csr_array((counts, words, starts), (len(rows), words.max(initial=0) + 1))
+    return block_from_arrays(
+        form,
+        lambda name: (
+            starts[1:] if name == "ends" else read_array(f"{segment}/{name}{suffix}", places)
+        ),
+    )

@@ -1,101 +1,115 @@
-"""The feature store: segments, and a committed index for each source that was ingested."""
+"""A store: a cache of features that only grows, and the latest snapshots of its sources."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
-
-import pyarrow as pa
 
 from distlda.errors import DistldaError
 from distlda.storage import files
-from distlda.storage.blocks import Layout
+from distlda.storage.cache_index import CacheIndex, Level, Shard
 from distlda.storage.descriptor import SavedDescriptor
-from distlda.storage.folder import OwnedFolder
-from distlda.storage.index import Index, merge_sources, write_index
-from distlda.storage.segments import Receipt, read_receipt
+from distlda.storage.folder import OwnedFolder, kind_at
+from distlda.storage.keys import short_name
+from distlda.storage.snapshots import Part, Role, Snapshot, StoredRows
+
+
+def is_store(url: str) -> bool:
+    return kind_at(url) == FeatureStore.kind
 
 
 class FeatureStore(OwnedFolder):
     kind = "store"
-    format = 2
+    format = 3
 
     @property
-    def descriptor(self) -> SavedDescriptor | None:
-        saved = self.head.get("descriptor")
-        return SavedDescriptor.from_json(self.url, saved) if saved else None
+    def is_described(self) -> bool:
+        return "descriptor" in self.head
 
     @property
-    def layout(self) -> Layout:
-        assert self.descriptor is not None
-        return self.descriptor.spec.layout
+    def descriptor(self) -> SavedDescriptor:
+        if not self.is_described:
+            raise self._unfinished()
+        return SavedDescriptor.from_json(self.url, self.head["descriptor"])
 
     @property
-    def sources(self) -> dict[str, dict[str, Any]]:
-        """For each source's URL, oldest first: its index `parts` and its known `failures`."""
-        return self.head.get("sources", {})
+    def id(self) -> str:
+        """Tells it from a store that was made later at the same place."""
+        return self.head.get("id", "")
 
     @property
-    def segments(self) -> dict[str, int]:
-        """The number of rows in each committed segment."""
-        return self.head.get("segments", {})
+    def cache(self) -> CacheIndex:
+        levels = self.head.get("levels", ())
+        return CacheIndex(self.url, [tuple(Shard(*shard) for shard in own) for own in levels])
 
-    def index(self, source: str | None = None) -> Index:
-        """The rows of one source, or of them all."""
-        if source is not None:
-            return Index(self.url, self.sources[source]["parts"], self.layout)
-        if "parts" not in self.head:
-            raise DistldaError(
-                f"No ingest into {self.url} has finished. Run the same command again to resume it."
-            )
-        return Index(self.url, self.head["parts"], self.layout)
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        """Oldest first."""
+        # Formats 1 and 2 have one for each source, whichever command read it.
+        saved = self.head.get("snapshots") or [
+            {"source": source, "role": "tags", "parts": record["parts"]}
+            for source, record in self.head.get("sources", {}).items()
+        ]
+        return [Snapshot(**one | {"parts": _parts(one["parts"])}) for one in saved]
+
+    def previous(self, source: str, role: Role) -> Snapshot | None:
+        """The latest snapshot of `source`: the one with this role, if there is one."""
+        own = [snapshot for snapshot in self.snapshots if snapshot.source == source]
+        return max(reversed(own), key=lambda snapshot: snapshot.role == role, default=None)
+
+    def rows(self, parts: Sequence[Part]) -> StoredRows:
+        return StoredRows(self.url, tuple(parts), self.descriptor.spec.layout)
+
+    @property
+    def merged_parts(self) -> tuple[Part, ...]:
+        return _parts(self.head.get("parts", ()))
+
+    def contents(self) -> StoredRows:
+        """What the store stands for as a SOURCE: the images of all its sources, each once."""
+        if not any(part.rows for part in self.merged_parts):
+            raise self._unfinished()
+        return self.rows(self.merged_parts)
+
+    def listing_folder(self, source: str, role: Role) -> str:
+        return f"{self.url}/listings/{short_name(source, role)}"
+
+    @property
+    def test_sets(self) -> "FeatureStore":
+        """A store of its own for what `evaluate` encodes, so that no model is trained on it."""
+        return FeatureStore(f"{self.url}/evaluated")
 
     def other_descriptor(self, wanted: str) -> DistldaError:
-        assert self.descriptor is not None
         return DistldaError(
             f"The store {self.url} was made with the descriptor {self.descriptor.spec.label}, "
-            f"and this run needs {wanted}. Use another store, or delete this one."
+            f"and this run needs {wanted}. Use another store, by naming it with --store."
         )
 
-    def receipts(self) -> list[Receipt]:
-        """The batches that runs finished but never committed."""
-        names = files.entries(f"{self.url}/receipts")
-        segments = {name.removesuffix(".json") for name in names if name.endswith(".json")}
-        fresh = sorted(segments - set(self.head.get("retired", ())))
-        return files.concurrently(lambda name: read_receipt(self.url, name), fresh)
+    def describe(self, descriptor: SavedDescriptor) -> None:
+        self.commit(descriptor=descriptor.to_json(), id=self.id or files.new_name())
 
-    def commit_sources(
-        self,
-        tables: dict[str, pa.Table],
-        failures: dict[str, str | None],
-        segments: dict[str, int],
-        spent: set[str],
-    ) -> None:
-        """Commit every source's rows, then delete what no reader can still be using.
+    def commit_cache(self, levels: Sequence[Level], **changes: Any) -> None:
+        self.commit(levels=levels, **changes)
+        names = (f"{s.name}.{end}" for level in levels for s in level for end in ("npy", "filter"))
+        files.keep_only(f"{self.url}/cache", names)
 
-        `spent` names this run's own segments. Any other that the commit leaves out is only retired,
-        and goes at the next commit: a reader of the last head, or a task that outlived a killed
-        run, may still be at work on it.
-        """
-        before = _part_names(self.head)
-        sources = {
-            url: {"parts": write_index(self.url, table, before), "failures": failures[url]}
-            for url, table in tables.items()
-        }
-        parts = next(iter(sources.values()))["parts"]
-        if len(tables) > 1:
-            parts = write_index(self.url, merge_sources(tables), before)
-        present = set(files.entries(f"{self.url}/segments"))
-        unused = present - segments.keys()
-        retired = unused - set(self.head.get("retired", ())) - spent
-        self.commit(sources=sources, parts=parts, segments=segments, retired=sorted(retired))
+    def commit_snapshots(self, snapshots: Sequence[Snapshot], merged: Sequence[Part]) -> None:
+        """The parts that this supersedes stay for a while, for those who are reading them."""
+        changes = self.snapshot_changes(snapshots, merged)
+        self.commit_and_retire("index", part_files(snapshots, merged), **changes)
 
-        files.keep_only(f"{self.url}/receipts", ())
-        if unused - retired:
-            files.keep_only(f"{self.url}/segments", segments.keys() | retired)
-        kept = before | _part_names(self.head)
-        files.keep_only(f"{self.url}/index", (f"{name}.parquet" for name in kept))
+    @staticmethod
+    def snapshot_changes(snapshots: Sequence[Snapshot], merged: Sequence[Part]) -> dict[str, Any]:
+        return {"snapshots": list(map(asdict, snapshots)), "parts": list(map(asdict, merged))}
+
+    def _unfinished(self) -> DistldaError:
+        return DistldaError(
+            f"No ingest into {self.url} has finished. Run the same command again to resume it."
+        )
 
 
-def _part_names(head: dict[str, Any]) -> set[str]:
-    sources = head.get("sources", {}).values()
-    indexes = [head.get("parts", []), *(source["parts"] for source in sources)]
-    names = {part["name"] for parts in indexes for part in parts}
-    return names | {source["failures"] for source in sources if source["failures"]}
+def part_files(snapshots: Sequence[Snapshot], merged: Sequence[Part]) -> set[str]:
+    parts = [*merged, *(part for snapshot in snapshots for part in snapshot.parts)]
+    return {f"{name}.parquet" for part in parts for name in (part.name, part.failures) if name}
+
+
+def _parts(saved: Sequence[dict[str, Any]]) -> tuple[Part, ...]:
+    return tuple(Part(**part) for part in saved)

@@ -46,7 +46,7 @@ def write_by_checksum(folder: str, table: pa.Table) -> str:
 
 def read_checked(url: str, checksum: str | None = None, advice: str | None = None) -> bytes:
     """The bytes of a file that has this checksum, or that is named after its own."""
-    name = files.base_name(url).removesuffix(".parquet")
+    name = files.base_name(url).partition(".")[0]
     checksum = name if name.startswith(_CHECKSUM_PREFIX) else checksum
     data = files.read_own(url, advice)
     if checksum not in (None, checksum_of(data)):

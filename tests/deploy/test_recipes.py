@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import distlda
-from distlda.pipeline.job import read_job
+from distlda.commands.run import read_job
 from tests.support.commands import REPOSITORY, read_result
 
 DEPLOY = REPOSITORY / "deploy"

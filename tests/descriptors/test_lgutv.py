@@ -20,7 +20,7 @@ from distlda.engine.engine import Engine
 from distlda.engine.neighbours.graph import nearest_neighbours
 from distlda.engine.tasks import constant, task
 from distlda.methods.tagger import Tagger
-from distlda.pipeline import training_set
+from distlda.models import training_set
 from tests.support.commands import assert_same_tags, read_result
 from tests.support.lgutv_twins import ndimage_channels
 from tests.support.servers import dask_cluster

@@ -13,7 +13,7 @@ import pillow_jxl  # noqa: F401
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from distlda.pipeline.drawing import draw_picture
+from distlda.commands.drawing import draw_picture
 from distlda.sources import decode, decoder
 from distlda.sources.decoder import BadImageError, decode_pixels
 

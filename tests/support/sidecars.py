@@ -66,9 +66,8 @@ def write_result(out, source, tags, part_images=50_000):
             given, unknown = [len(tags[name]) for name in own], [None] * len(own)
             images = pa.table([own, unknown, unknown, given], schema=IMAGES)
             name = write_by_checksum(f"{result.url}/images", images)
-            counts = (given.count(0), sum(given))
             records.append(
-                PartRecord(checksum_of(data), name, len(own), own[0], own[-1], "", *counts)
+                PartRecord(checksum_of(data), name, len(own), own[0], own[-1], "", str(source))
             )
         result.publish({"source": str(source), "images": len(names)}, records)
     return out

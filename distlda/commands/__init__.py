@@ -1,0 +1,1 @@
+"""One thin module for each command, and what they share. No command imports another."""

@@ -1,0 +1,72 @@
+"""`annotate`: a model and images to tags."""
+
+from distlda.commands import recording
+from distlda.commands.declaring import Summary, command
+from distlda.commands.requests import Annotate
+from distlda.errors import StoppedError
+from distlda.features.gather import gather
+from distlda.features.wanted import OfModel
+from distlda.models.annotating import annotate_units, check_gone, plan_units
+from distlda.models.earlier_run import read_earlier_run
+from distlda.models.rule import Rule
+from distlda.models.stores import store_of
+from distlda.storage.folder import HEAD
+from distlda.storage.model import ModelFolder
+from distlda.storage.result import result_at
+
+_RULE = {"top_k", "threshold", "precision", "only_tags", "skip_tags"}
+
+
+@command(Annotate)
+def annotate(request: Annotate) -> Summary:
+    """Tag the images of `source`, and write the tags to `out`.
+
+    Run again with the same model and rule, it scores only the images that are new or changed.
+
+    Returns
+    -------
+    dict
+        The run's summary, with how many images were `scored`, how many tags were `added` and
+        `removed` since the run before, and the folder of those `changes`.
+
+    Examples
+    --------
+    >>> distlda.annotate("model", "photos", "tags.csv", top_k=5)["scored"]
+    """
+    folder, source = ModelFolder(request.model).open(), request.source
+    rule = Rule.of(folder, **request.model_dump(include=_RULE))
+    about = request.model_dump(include=_RULE, exclude_defaults=True)
+    about |= {"model": folder.model["id"], "top_k": rule.top_k, "threshold": rule.threshold}
+    result, url = result_at(request.out), request.store or f"{request.out}.store"
+    result.check_replaceable()
+    result.check_unedited()
+    with (
+        recording.recorded_run(request, result) as (engine, summary, clock),
+        recording.store_for(engine, source, url, request.lease_timeout) as store,
+    ):
+        summary.update(model=about["model"], threshold=rule.threshold)
+        engine.check_visible(f"{folder.url}/{HEAD}", folder.url)
+        how = recording.gathering(request, "unused")
+        features = gather(engine, source, store, OfModel(folder.descriptor), how, store_of(folder))
+        clock.seconds.update(features.seconds)
+        summary |= recording.describe_features([features], result)
+        recording.stop_if_uncommitted(features, summary)
+
+        with clock.stage("compare"):
+            earlier = read_earlier_run(engine, result)
+            units = plan_units(features, request.partition_rows)
+            if not how.force and (
+                gone := check_gone(engine, features, units, earlier, how.reading)
+            ):
+                raise StoppedError(gone, summary)
+        with clock.stage("score"):
+            done = annotate_units(engine, folder, features, units, earlier, result, rule, about)
+        with clock.stage("publish"):
+            images = sum(part.rows for part in done.parts)
+            record = {"created": recording.now(), "source": source, "images": images}
+            record |= {"changes": done.changes, "scoring": done.scoring}
+            result.publish(about | record, done.parts)
+        summary.update(output=request.out, scored=done.scored, changes=done.changes)
+        summary.update(added=done.added, removed=done.removed)
+        recording.fail_if_objected(features, summary)
+    return summary

@@ -1,0 +1,192 @@
+"""What each command takes. The command line, Python and job files are all checked here."""
+
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from distlda.commands.options import (
+    Gathers,
+    Names,
+    Request,
+    Running,
+    Share,
+    Url,
+    argument,
+    flag,
+    option,
+)
+from distlda.descriptors import catalogue as descriptors
+from distlda.errors import UsageError
+from distlda.methods import registry as methods
+from distlda.sources.reading import Texts
+
+_SOURCE = "A folder of images, a manifest, COCO JSON, tar shards, a feature table or a store."
+_MODEL = "The model's folder."
+_OUT = "A .csv, .jsonl or .parquet file, or else a folder of Parquet parts."
+_STORE = "Where to keep the images' features."
+_METHODS = f"One of {', '.join(methods.NAMES)}."
+_DESCRIPTORS = (
+    f"One of {', '.join(descriptors.NAMES)}; or several joined by +. "
+    f"[default: the store's, or {descriptors.DEFAULT}]"
+)
+_WEIGHTS = "Read the encoder from this folder instead of the hub."
+_SETTING = "A setting of the method or the descriptor."
+_CHOICES = "A setting's values to try."
+_AS_NEGATIVE = "Use untagged images too, as having no tag."
+
+
+class FromSource(Gathers):
+    source: Url = argument(_SOURCE)
+    store: Url | None = option(None, "STORE", _STORE)
+
+
+class Learns(FromSource):
+    tags: Texts = option([], "TAG,...", "Learn these too, even with no example.")
+    tags_file: Url | None = option(None, "FILE", "The same, one tag on each line.")
+    skip_tags: Texts = option([], "TAG,...", "Never learn these, or the tags below them.")
+    untagged_as_negative: bool = flag(_AS_NEGATIVE)
+    weights: Url | None = option(None, "DIR", _WEIGHTS)
+
+
+class Demo(Gathers):
+    """Train, annotate and evaluate on generated pictures."""
+
+    ARGUMENTS = ("folder",)
+    folder: Url = argument("Where to put it all.", default="distlda-demo", validate_default=True)
+    weights: Url | None = option(None, "DIR", _WEIGHTS)
+
+
+class Ingest(FromSource):
+    """Encode images into a feature store."""
+
+    ARGUMENTS = ("source", "store")
+    store: Url = argument("The feature store.")
+    descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
+    settings: dict[str, Any] = option({}, "KEY=VALUE", "A setting of the descriptor.", "--set")
+    weights: Url | None = option(None, "DIR", _WEIGHTS)
+
+
+class Train(Learns):
+    """Learn the tags of SOURCE. Features are kept in MODEL.store."""
+
+    ARGUMENTS = ("source", "model")
+    model: Url = argument(_MODEL)
+    method: str = option(methods.DEFAULT, "NAME", _METHODS)
+    descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
+    settings: dict[str, Any] = option({}, "KEY=VALUE", _SETTING, "--set")
+
+
+class Annotate(FromSource):
+    """Tag the images of SOURCE. Features are kept in OUT.store."""
+
+    ARGUMENTS = ("model", "source", "out")
+    model: Url = argument(_MODEL)
+    out: Url = argument(_OUT)
+    top_k: int | None = option(None, "N", "Give each image its N best tags.", ge=1)
+    threshold: float | None = option(
+        None, "P", "Give the tags that score P or more. [default: the model's]", ge=0, le=1
+    )
+    precision: Share | None = option(
+        None, "SHARE", "Give as many tags as leaves this share of them right."
+    )
+    only_tags: Texts = option([], "TAG,...", "Give no other tags.")
+    skip_tags: Texts = option([], "TAG,...", "Never give these tags.")
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if sum(rule is not None for rule in (self.top_k, self.threshold, self.precision)) > 1:
+            raise UsageError("give either top-k or threshold or precision, and only one")
+        return self
+
+
+class Evaluate(FromSource):
+    """Measure a model on tagged images."""
+
+    ARGUMENTS = ("model", "source")
+    model: Url = argument(_MODEL)
+    report: Url | None = option(None, "FILE.html", "Also write a page that explains the result.")
+    untagged_as_negative: bool = flag(_AS_NEGATIVE)
+
+
+class Search(Request):
+    """Rank a result's images for some tags."""
+
+    ARGUMENTS = ("out", "tags")
+    out: Url = argument(_OUT)
+    tags: Texts = argument("One or more tags.", min_length=1)
+    top_k: int = option(20, "N", "Show N images.", "--top-k", "--limit", ge=1)
+
+
+class Export(Running):
+    """Write a result's tags to sidecars, or take them back."""
+
+    ARGUMENTS = ("out",)
+    out: Url = argument(_OUT)
+    format: Literal["xmp", "txt"] = option("xmp", "KIND", "xmp or txt.")
+    naming: Literal["full", "stem"] | None = option(
+        None, "FORM", "full (a.jpg.xmp) or stem (a.xmp). [default: as they are]"
+    )
+    to: Url | None = option(
+        None, "DIR", "Write the sidecars in this folder, not beside the images."
+    )
+    root: Url | None = option(
+        None, "DIR", "Allow images anywhere in this folder. [default: the SOURCE's]"
+    )
+    dry_run: bool = flag("Only list what would change.")
+    undo: bool = flag("Take back what was exported.")
+
+
+class Tune(Learns):
+    """Cross-validate settings, and write the best as a job file."""
+
+    ARGUMENTS = ("source",)
+    method: Names = option([methods.DEFAULT], "NAME,...", _METHODS, "--method", "--methods")
+    settings: dict[str, Any] = option({}, "KEY=VALUE,...", _CHOICES, "--set")
+    descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
+    folds: int = option(3, "N", "How many of five folds to judge on.", ge=1, le=5)
+    out: Url = option("tuned.toml", "JOB.toml", "Where to write the winner.", validate_default=True)
+
+
+class Compare(Learns):
+    """Train and judge methods on descriptors, and write a table and plots."""
+
+    ARGUMENTS = ("train", "test")
+    source: Url = argument("The SOURCE to train on.", alias="train")
+    test: Url = argument("The SOURCE to judge on.")
+    method: Names = option([], "NAME,...", f"{_METHODS} [default: all]", "--method", "--methods")
+    descriptor: Names = option([], "NAME,...", _DESCRIPTORS, "--descriptor", "--descriptors")
+    settings: dict[str, Any] = option({}, "KEY=VALUE,...", _CHOICES, "--set")
+    out: Url = option("comparison", "DIR", "Where to keep it all.", validate_default=True)
+
+
+class Prune(Running):
+    """Drop the features that nothing refers to, and forget the sources that are gone."""
+
+    ARGUMENTS = ("store",)
+    store: Url = argument("The feature store.")
+    dry_run: bool = flag("Only say what would be dropped.")
+    force: bool = flag("Go on although every source is gone, which empties the store.")
+
+
+class Run(Gathers):
+    """Run the steps of a job file. Options given here override the file's."""
+
+    ARGUMENTS = ("job",)
+    job: Url = argument("A TOML job file.")
+
+
+class Info(Request):
+    """Show what a store, model or result holds."""
+
+    ARGUMENTS = ("path",)
+    path: Url = argument("A store, a model or a result.")
+
+
+# Each has a module of its name in this package, with a function of its name.
+COMMANDS: dict[str, type[Request]] = {
+    kind.__name__.lower(): kind
+    for kind in (
+        *(Demo, Ingest, Train, Annotate, Evaluate, Search, Export),
+        *(Tune, Compare, Prune, Run, Info),
+    )
+}

@@ -1,0 +1,58 @@
+"""`train`: tagged images to a model."""
+
+from dataclasses import replace
+
+from distlda.commands import recording
+from distlda.commands.declaring import Summary, command
+from distlda.commands.planning import gathering_for, plan_training
+from distlda.commands.requests import Train
+from distlda.descriptors import registry
+from distlda.features.gather import gather
+from distlda.models.fitting import fit_model
+from distlda.models.plan import Plan
+from distlda.storage.model import ModelFolder
+from distlda.storage.store import FeatureStore, is_store
+
+
+@command(Train)
+def train(request: Train) -> Summary:
+    """Learn the tags of `source`, and save the model at `model`.
+
+    A training that fails publishes nothing, and leaves any earlier model as it was.
+
+    Returns
+    -------
+    dict
+        The run's summary, with the `model`'s id, the `settings` that were chosen, and its metrics
+        on `held_out` images.
+
+    Examples
+    --------
+    >>> distlda.train("tagged.csv", "model")["held_out"]["map"]
+    """
+    plan, folder = plan_training(request), ModelFolder(request.model)
+    with recording.recorded_run(request, folder) as (engine, summary, clock):
+        plan, url = _choose_store(request, plan)
+        with recording.store_for(engine, request.source, url, request.lease_timeout) as store:
+            how = gathering_for(request, plan)
+            features = gather(engine, request.source, store, plan.wanted, how)
+            clock.seconds.update(features.seconds)
+            summary |= recording.describe_features([features], folder, plan.tagged_only)
+            recording.stop_if_objected(features, summary)
+            record = fit_model(engine, plan, features, folder, clock)
+        summary.update(output=folder.url, model=record["id"], method=record["method"])
+        summary.update(tags=len(record["tags"]), settings=record["settings"], **record["training"])
+    return summary
+
+
+def _choose_store(request: Train, plan: Plan) -> tuple[Plan, str]:
+    """Patches that Corr-LDA left in MODEL.store would make a far worse model of any other kind."""
+    url = request.store or f"{request.model}.store"
+    if request.store or plan.wanted.local or registry.PATCHES in (request.descriptor or ""):
+        return plan, url
+    store = FeatureStore(url).open() if is_store(url) and not is_store(request.source) else None
+    stored = store.descriptor.spec.name if store and store.is_described else ""
+    if registry.PATCHES not in stored:
+        return plan, url
+    name = request.descriptor or stored.replace(registry.PATCHES, "")
+    return replace(plan, wanted=replace(plan.wanted, name=name)), f"{request.model}.vectors.store"

@@ -1,0 +1,1 @@
+"""A model's life: planning, preprocessing, fitting, saving, loading and scoring."""
