@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from distlda.errors import DistldaError
 from distlda.sources.delimited import has_column
+from distlda.sources.listing import MISSING
 from distlda.sources.manifest import described, to_manifest
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.records import records_to_table
 from distlda.sources.tags import TAG_LISTS, split_cells
 from distlda.sources.text import decode_text
+from distlda.sources.walk import find_file
 from distlda.storage import files
 
 
@@ -83,9 +85,14 @@ def _image_folder(url: str, paths: list[str]) -> str:
         files.resolve(files.parent(url), f"{up}/{name}") for up in (".", "..") for name in inside
     ]
     for folder in folders:
-        if any(files.stat(files.resolve(folder, path)) for path in paths[:8]):
+        if has_any_file(folder, paths):
             return folder
     return files.parent(url)
+
+
+def has_any_file(folder: str, paths: list[str]) -> bool:
+    """Whether one of the first few paths in a user's file leads to a file from this folder."""
+    return any(find_file(files.resolve(folder, path)).version != MISSING for path in paths[:8])
 
 
 def read_voc(data: bytes) -> dict[str, Any]:

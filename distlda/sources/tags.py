@@ -16,13 +16,7 @@ import pyarrow.compute as pc
 
 from distlda.errors import DistldaError, UnclearTagsError, UsageError
 from distlda.sources.cell_bytes import Column, find_printed, is_plainly_clean
-from distlda.sources.separators import (  # noqa: F401
-    MARKS,
-    check_spaces,
-    choose_separator,
-    count_separators,
-    find_separator,
-)
+from distlda.sources.separators import MARKS, find_separator
 from distlda.sources.tag_syntax import parse_printed, tags_in, without_emphasis
 
 log = logging.getLogger(__name__)

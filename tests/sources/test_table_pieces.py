@@ -14,6 +14,7 @@ from distlda.sources import parquet_files
 from distlda.sources.reading import Reading
 from distlda.sources.tables import parquet
 from distlda.sources.tables.table import find_table
+from distlda.storage import files
 
 ROWS = 60
 VECTORS = np.random.default_rng(0).normal(size=(ROWS, 12)).astype(np.float32)
@@ -259,3 +260,14 @@ def test_an_array_that_is_cut_or_pickled_is_refused(tmp_path):
     for name in ("cut.npy", "pickled.npy"):
         with pytest.raises(DistldaError, match="is not a whole array of numbers"):
             read(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["parts", "t.csv", "t.npy"])
+def test_a_table_in_a_bucket_reads_as_on_disk(tmp_path, bucket, name):
+    (tmp_path / "parts").mkdir()
+    write_parts(tmp_path / "parts", TABLE, 25)
+    plain_frame().to_csv(tmp_path / "t.csv")
+    np.save(tmp_path / "t.npy", VECTORS)
+    for path in tmp_path.rglob("*.*"):
+        files.write(f"{bucket}/{path.relative_to(tmp_path)}", path.read_bytes())
+    assert read(f"{bucket}/{name}") == (NAMES, TAGS, VECTORS.tolist())

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from distlda.errors import DistldaError
+from distlda.sources.annotations import has_any_file
 from distlda.sources.delimited import DELIMITED_SUFFIXES, find_column
 from distlda.sources.folders import TABLE_FILES, name_in
 from distlda.sources.kinds import manifest_parts
@@ -103,8 +104,7 @@ def _features(
         return features
     # A manifest's other columns, such as a box, are no features.
     cells = [str(cell) for cell in first_cells(schema.names[image_at])[:8].to_pylist()]
-    is_there = (files.stat(files.resolve(files.parent(url), cell)) for cell in cells)
-    return [] if any(is_there) else features
+    return [] if has_any_file(files.parent(url), cells) else features
 
 
 def _refuse_unnamed_numbers(schema: pa.Schema, url: str) -> None:
