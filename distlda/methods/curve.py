@@ -5,6 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+CURVES = "curves"  # the group of a blend that holds its members' curves
+
+
+def sigmoid(log_odds: np.ndarray) -> np.ndarray:
+    """In place of SciPy's, which is slower and which scoring would have to import."""
+    values = np.clip(log_odds, -80, 80)
+    np.exp(np.negative(values, out=values), out=values)
+    values += 1
+    return np.reciprocal(values, out=values)
+
 
 class Calibration(NamedTuple):
     """The logit is slope * score + shift, and its slope changes by a bend at each knot."""
@@ -17,12 +27,17 @@ class Calibration(NamedTuple):
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         logits = scores * self.slope + self.shift
-        for knot, bend in zip(self.knots, self.bends, strict=True):
-            logits += bend * np.maximum(scores - knot, 0)
+        if self.knots:
+            # The knots lie among the true tags' scores, so nearly all scores are below the first.
+            bent = np.flatnonzero(scores > self.knots[0])
+            high, sums = np.take(scores, bent), np.take(logits, bent)
+            for knot, bend in zip(self.knots, self.bends, strict=True):
+                sums += bend * np.maximum(high - knot, 0)
+            np.put(logits, bent, sums)
         return logits
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return 1 / (1 + np.exp(-np.clip(self.logits(scores), -80, 80)))
+        return sigmoid(self.logits(scores))
 
     def to_array(self) -> np.ndarray:
         return np.array([*self[:3], *self.knots, *self.bends])

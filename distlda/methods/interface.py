@@ -36,8 +36,6 @@ class Method:
     USES_TAGS: ClassVar[bool] = True
     # Whether it can score a tag by its name, and so needs no example of it.
     READS_NAMES: ClassVar[bool] = False
-    # Whether it judges itself in one fit, in place of folds. See `make_trial`.
-    LEAVES_ONE_OUT: ClassVar[bool] = False
     # Where no image can be held out, scores count as log-odds and this is the threshold.
     THRESHOLD: ClassVar[float] = 0.1
 
@@ -59,11 +57,7 @@ class Method:
     def make_trial(
         self, examples: Examples, prepared: Any, fit: np.ndarray, judge: np.ndarray, settings: Any
     ) -> Trial:
-        """A function that learns from the rows in the mask `fit`, and scores those in `judge`.
-
-        With `LEAVES_ONE_OUT`, `fit` holds every row, and each judged row is to be scored as if its
-        family had been left out.
-        """
+        """A function that learns from the rows in the mask `fit`, and scores those in `judge`."""
         raise NotImplementedError
 
     def make_scorer(self, model: Model, settings: Any) -> Scorer:
@@ -77,12 +71,20 @@ class DirectMethod(Method):
     """Solved without iterating: in one task, or from sums over the images if they are many."""
 
     GROUP: ClassVar[str]  # the name of the model's one group
+    # Whether its one fit also gives held-out scores. See `solve_and_judge`.
+    LEAVES_ONE_OUT: ClassVar[bool] = False
 
     def is_direct(self, size: Size, settings: Any) -> bool:
         """Whether one task may `solve` for all the images. If not, the three steps below run."""
         return True
 
     def solve(self, examples: Examples, size: Size, settings: Any) -> Arrays:
+        raise NotImplementedError
+
+    def solve_and_judge(
+        self, examples: Examples, size: Size, settings: Any
+    ) -> tuple[Arrays, np.ndarray]:
+        """With `LEAVES_ONE_OUT`: the model, and each row's scores without its family."""
         raise NotImplementedError
 
     def start(self, examples: Examples, size: Size, settings: Any) -> Arrays:
@@ -93,9 +95,15 @@ class DirectMethod(Method):
         """Float64 arrays that add up over rows."""
         raise NotImplementedError
 
-    def update(self, start: Arrays, *sums: list[np.ndarray], settings: Any) -> Arrays:
-        """The model of all the rows behind these statistics."""
+    def update(
+        self, start: Arrays, seen: Examples, *sums: list[np.ndarray], size: Size, settings: Any
+    ) -> Arrays:
+        """The model of all the rows behind these statistics, of which `seen` holds some."""
         raise NotImplementedError
+
+    def describe(self, arrays: Arrays) -> dict[str, Any]:
+        """What training's report is to say of a model that reads names."""
+        return {}
 
 
 class EmMethod(Method):
@@ -139,3 +147,7 @@ class Blend(Method):
 
     def member_settings(self, member: Method, settings: Any) -> Any:
         return member.Settings.taken_from(settings)
+
+    def needs_first(self, settings: Any, size: Size, report: dict[str, Any]) -> bool:
+        """Whether the first member is worth training, given the report of the second."""
+        return True

@@ -19,3 +19,10 @@ def on_sphere(features: np.ndarray, sphere: Arrays) -> np.ndarray:
     points[:, :-1] = (features - sphere["centre"]) / sphere["radius"]
     points /= np.sqrt(np.einsum("nd,nd->n", points, points))[:, None]
     return points
+
+
+def kernel(cosines: np.ndarray, sharpness: float) -> np.ndarray:
+    """exp(sharpness (cosine - 1)). Overwrites `cosines`."""
+    cosines -= 1
+    cosines *= sharpness
+    return np.exp(cosines, out=cosines)

@@ -1,14 +1,17 @@
-"""Choosing how to mix a blend's members, on the images that both held out."""
+"""Fitting a blend's members, and choosing how to mix them on the images that both held out."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
+from scipy.sparse import csr_array
 
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import pick, task
 from distlda.evaluation.metrics import accuracy, mean_average_precision
-from distlda.methods.curve import mix_logits
+from distlda.methods.curve import CURVES, mix_logits
+from distlda.methods.data import Size
 from distlda.methods.interface import Blend
 from distlda.storage.arrays import Arrays
 from distlda.training.calibration import calibrate
@@ -18,43 +21,86 @@ from distlda.training.sample import Sample
 # A weight other than the usual one must gain this over the root of the number of true tags: on a
 # small set, the member with more settings chosen on the same folds looks better than it is.
 SURE_GAIN = 0.6
-# csGM-LDA raises F1 and can lower mAP. A blend may cost no more than this.
+# csGM-LDA raises F1 and can lower mAP. A weight that costs more than this is a last resort.
 MAP_GIVEN_UP = 0.002
 
 
-def blend_members(
-    engine: Engine, method: Blend, sample: Delayed, members: list[Fitted], given: Any
+def fit_blend(
+    engine: Engine,
+    method: Blend,
+    size: Size,
+    sample: Delayed,
+    given: Any,
+    fit_member: Callable[[str], Fitted],
 ) -> Fitted:
-    first, second = members
-    held_outs = [member.held_out for member in members if member.held_out is not None]
+    names, has_examples = list(method.MEMBERS), size.tag_images > 0
+    second = fit_member(names[1])
+    alone = given.having(**dict(second.settings), blend=1.0)
+    if second.held_out is None:
+        return Fitted(second.groups, alone, None, second.report)
+    if not method.needs_first(given, size, second.report):
+        (found,) = engine.compute(task(_accuracy, sample, second.held_out, tags=has_examples))
+        report = second.report | {"accuracy_by_part": {names[1]: found, "blend": found}}
+        return Fitted(second.groups, alone, second.held_out, report)
+
+    first = fit_member(names[0])
+    assert first.held_out is not None
     blends = method.BLENDS if given.blend is None else (given.blend,)
-    options = {"names": list(method.MEMBERS), "blends": blends}
-    (chosen,) = engine.persist(task(_choose_blend, sample, *held_outs, **options))
+    options = {"names": names, "blends": blends, "tags": has_examples}
+    (chosen,) = engine.persist(task(_blend, sample, first.held_out, second.held_out, **options))
     blend, by_member = engine.compute(pick(chosen, 0), pick(chosen, 1))
     return Fitted(
-        first.groups | second.groups | {"curves": pick(chosen, 2)},
+        first.groups | second.groups | {CURVES: pick(chosen, 2)},
         method.Settings(**dict(first.settings) | dict(second.settings) | {"blend": blend}),
         pick(chosen, 3),
         first.report | second.report | {"accuracy_by_part": by_member},
     )
 
 
-def _choose_blend(
-    sample: Sample, *held_outs: Arrays, names: list[str], blends: tuple[float, ...]
+def choose_blend(
+    logits: list[np.ndarray], truth: csr_array, blends: tuple[float, ...]
+) -> tuple[float, dict[float, float]]:
+    """The second member's weight, and the accuracy of each weight tried, 0 and 1 among them.
+
+    The usual weight is the first. One that is less accurate than a member alone is never chosen
+    while there is another.
+    """
+    found, ranking = {}, {}
+    for blend in {0.0, 1.0, *blends}:
+        mixed = mix_logits(logits, [1 - blend, blend])
+        found[blend], ranking[blend] = accuracy(mixed, truth), mean_average_precision(mixed, truth)
+    usual, needed = blends[0], SURE_GAIN / max(1, truth.nnz) ** 0.5
+
+    def merit(blend: float) -> tuple[bool, bool, float]:
+        return (
+            found[blend] >= max(found[0], found[1]),
+            ranking[blend] >= ranking[usual] - MAP_GIVEN_UP,
+            found[blend] + needed * (blend == usual),
+        )
+
+    return max(blends, key=merit), found
+
+
+def _accuracy(sample: Sample, held_out: Arrays, tags: np.ndarray) -> float:
+    truth = sample.rows.tags[held_out["held_rows"]]
+    return accuracy(held_out["held_scores"][:, tags], truth[:, tags])
+
+
+def _blend(
+    sample: Sample,
+    *held_outs: Arrays,
+    names: list[str],
+    blends: tuple[float, ...],
+    tags: np.ndarray,
 ) -> tuple[float, dict[str, float], Arrays, Arrays]:
+    """Only the `tags` that have examples are judged."""
     rows = np.intersect1d(held_outs[0]["held_rows"], held_outs[1]["held_rows"])
-    truth, logits, curves = sample.rows.tags[rows], [], {}
+    truth, logits, curves = sample.rows.tags[:, tags], [], {}
     for name, held in zip(names, held_outs, strict=True):
-        curve = calibrate(held["held_scores"], sample.rows.tags[held["held_rows"]])
+        curve = calibrate(held["held_scores"][:, tags], truth[held["held_rows"]])
         shared = np.intersect1d(held["held_rows"], rows, return_indices=True)[1]
         logits.append(curve.logits(held["held_scores"][shared]))
         curves[f"{name}-curve"] = curve.to_array()
-    mixed = {blend: mix_logits(logits, [1 - blend, blend]) for blend in {0, 1, *blends}}
-    usual, needed, folds = blends[0], SURE_GAIN / max(1, truth.nnz) ** 0.5, sample.fold[rows]
-    ranking = {blend: mean_average_precision(mixed[blend], truth, folds) for blend in blends}
-    good = [blend for blend in blends if ranking[blend] >= ranking[usual] - MAP_GIVEN_UP]
-    blend = max(good, key=lambda b: accuracy(mixed[b], truth, folds) + needed * (b == usual))
-    # Shown to users, so ranked as one set: within a small fold, any tag is easy to rank.
-    shown = {names[0]: 0, names[1]: 1, "blend": blend}
-    by_member = {name: accuracy(mixed[weight], truth) for name, weight in shown.items()}
-    return blend, by_member, curves, held_out_scores(rows, mixed[blend])
+    blend, found = choose_blend([own[:, tags] for own in logits], truth[rows], blends)
+    by_member = {names[0]: found[0], names[1]: found[1], "blend": found[blend]}
+    return blend, by_member, curves, held_out_scores(rows, mix_logits(logits, [1 - blend, blend]))

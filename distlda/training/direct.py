@@ -1,5 +1,6 @@
 """Fitting a method that does not iterate: in one task, or by one pass that adds up statistics."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from dask.delayed import Delayed
 
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
-from distlda.engine.tasks import add_arrays, task, tree_reduce
+from distlda.engine.tasks import add_arrays, pick, task, tree_reduce
 from distlda.methods.data import Examples, Rows, Size, join_rows
 from distlda.methods.interface import DirectMethod
 from distlda.storage.arrays import Arrays
@@ -27,12 +28,37 @@ def fit_directly(
     given: Any,
     saved: Checkpoints,
 ) -> Fitted:
-    choice = choose_settings(engine, method, data.size, sample, given, saved)
-    settings, size = choice.settings, data.size
-    options = {"method": method, "size": size, "settings": settings}
-    if method.is_direct(size, settings) and not data.is_sampled:
-        return Fitted({method.GROUP: task(_solve, sample, **options)}, settings, choice.held_out)
+    size, has_names = data.size, data.has_names_for(method)
+    # Names come with the encoder that the starting values were chosen for, so no search is needed.
+    if method.LEAVES_ONE_OUT and (has_names or not given.left_open()):
+        settings, held_out = given.filled(), None
+    else:
+        choice = choose_settings(engine, method, size, sample, given, saved)
+        settings, held_out = choice.settings, choice.held_out
 
+    options = {"method": method, "size": size, "settings": settings}
+    if data.is_sampled or not method.is_direct(size, settings):
+        model, held_out = _fit_in_passes(engine, method, data, sample, settings, saved)
+    elif method.LEAVES_ONE_OUT:
+        (solved,) = engine.persist(task(_solve_and_judge, sample, **options))
+        model, held_out = pick(solved, 0), pick(solved, 1) if size.can_be_judged else None
+    else:
+        model = task(_solve, sample, **options)
+    report = engine.compute(task(method.describe, model))[0] if has_names else {}
+    return Fitted({method.GROUP: model}, settings, held_out, report)
+
+
+def _fit_in_passes(
+    engine: Engine,
+    method: DirectMethod,
+    data: TrainingSet,
+    sample: Delayed,
+    settings: Any,
+    saved: Checkpoints,
+) -> tuple[Delayed, Delayed]:
+    """The model of every image, and the first fold's scores from a model of all the others."""
+    size = data.size
+    options = {"method": method, "size": size, "settings": settings}
     if "fitted" not in saved.state:
         partitions = data.partitions(
             size.even_rows(PARTITION_BYTES // size.row_bytes, engine.slots)
@@ -46,7 +72,7 @@ def fit_directly(
         held_out = task(_score_first_fold, sample, unseeing, method=method, settings=settings)
         saved.commit(fitted=saved.save({"model": model, "held_out": held_out}))
     groups = saved.load(saved.state["fitted"])
-    return Fitted({method.GROUP: groups["model"]}, settings, groups["held_out"])
+    return groups["model"], groups["held_out"]
 
 
 def _fit_by_sums(
@@ -70,10 +96,16 @@ def _fit_by_sums(
     partial_sums = [[statistics(task(Rows.take, *pair))] for pair in pairs]
     (most,) = engine.add_in_waves(add_arrays, partial_sums, "Fitting")
     rest = statistics(tree_reduce(join_rows, [task(_take_rest, *pair) for pair in pairs]))
-    return (
-        task(method.update, start, most, rest, settings=settings),
-        task(method.update, start, most, settings=settings),
-    )
+    update = partial(task, method.update, start, size=size, settings=settings)
+    return update(task(_examples, sample), most, rest), update(task(_later_folds, sample), most)
+
+
+def _examples(sample: Sample) -> Examples:
+    return sample.examples
+
+
+def _later_folds(sample: Sample) -> Examples:
+    return sample.examples.take(sample.fold != 0)
 
 
 def _take_rest(rows: Rows, allowed: np.ndarray) -> Rows:
@@ -93,6 +125,13 @@ def _solve(
         rows = rows.take(np.argsort(rows.identity, kind="stable"))
         examples = examples._replace(rows=rows, family=np.arange(len(rows.identity)))
     return method.solve(examples, size, settings)
+
+
+def _solve_and_judge(
+    sample: Sample, method: DirectMethod, size: Size, settings: Any
+) -> tuple[Arrays, Arrays]:
+    arrays, scores = method.solve_and_judge(sample.examples, size, settings)
+    return arrays, held_out_scores(np.arange(len(scores)), scores)
 
 
 def _solve_without_first_fold(sample: Sample, rows: Rows, **options: Any) -> Arrays:

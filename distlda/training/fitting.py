@@ -18,7 +18,7 @@ from distlda.methods.registry import find_method
 from distlda.methods.settings import MethodSettings
 from distlda.methods.tagger import Tagger
 from distlda.storage.arrays import Arrays
-from distlda.training.blending import blend_members
+from distlda.training.blending import fit_blend
 from distlda.training.calibration import DECISIONS, calibrate_held_out, dimensions_of
 from distlda.training.data import TrainingSet, in_partitions
 from distlda.training.direct import fit_directly
@@ -77,11 +77,13 @@ def _fit(
     if isinstance(method, DirectMethod):
         return fit_directly(engine, method, data, sample, given, saved)
     assert isinstance(method, Blend)
-    members = [
-        _fit(engine, one, data, sample, method.member_settings(one, given), saved.inside(name))
-        for name, one in method.MEMBERS.items()
-    ]
-    return blend_members(engine, method, sample, members, given)
+
+    def fit_member(name: str) -> Fitted:
+        member = method.MEMBERS[name]
+        settings = method.member_settings(member, given)
+        return _fit(engine, member, data, sample, settings, saved.inside(name))
+
+    return fit_blend(engine, method, data.size, sample, given, fit_member)
 
 
 def cross_validate(

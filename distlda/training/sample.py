@@ -60,10 +60,8 @@ class Sample(NamedTuple):
         """Masks of the rows to fit and to judge."""
         return self.fold != fold, (self.fold == fold) & self.drawn
 
-    def splits(self, leave_one_out: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
+    def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """As many as it takes to judge enough rows."""
-        if leave_one_out:
-            return [(np.ones(len(self.fold), bool), self.drawn)]
         count = 1 + np.searchsorted(np.cumsum(np.bincount(self.fold[self.drawn])), JUDGED_ROWS)
         return [self.split(fold) for fold in range(min(count, self.fold.max() + 1))]
 

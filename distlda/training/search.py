@@ -121,8 +121,8 @@ def _prepare(sample: Sample, method: Method, settings: Any) -> Any:
     return method.prepare(sample.examples, settings)
 
 
-def _judged_rows(sample: Sample, method: Method) -> np.ndarray:
-    splits = sample.splits(method.LEAVES_ONE_OUT)
+def _judged_rows(sample: Sample) -> np.ndarray:
+    splits = sample.splits()
     return np.concatenate([np.flatnonzero(judge) for _, judge in splits])
 
 
@@ -130,7 +130,7 @@ def _make_trial(sample: Sample, prepared: Any, method: Method, settings: Any) ->
     """Its scores are those of `_judged_rows`."""
     trials = [
         method.make_trial(sample.examples, prepared, fit, judge, settings)
-        for fit, judge in sample.splits(method.LEAVES_ONE_OUT)
+        for fit, judge in sample.splits()
     ]
     return lambda tried: np.concatenate([trial(tried) for trial in trials])
 
@@ -139,7 +139,7 @@ def _search(
     sample: Sample, prepared: Any, method: Method, settings: Any
 ) -> tuple[dict[str, Any], Arrays | None]:
     """The best settings as JSON, and their held-out scores if those cover every tag."""
-    rows = _judged_rows(sample, method)
+    rows = _judged_rows(sample)
     tags = searched_tags(sample.rows.tags[rows])
     has_every_tag = len(tags) == sample.rows.tags.shape[1]
     if not has_every_tag:
@@ -150,7 +150,7 @@ def _search(
         method.open_settings(settings),
         lambda tried: trial(method.while_searching(tried)),
         sample.rows.tags[rows],
-        None if method.LEAVES_ONE_OUT else sample.fold[rows],
+        sample.fold[rows],
     )
     result = {"settings": found.settings.model_dump(), "accuracy": found.accuracy}
     is_final = has_every_tag and method.while_searching(found.settings) == found.settings
@@ -159,4 +159,4 @@ def _search(
 
 def _score_held_out(sample: Sample, prepared: Any, method: Method, settings: Any) -> Arrays:
     trial = _make_trial(sample, prepared, method, settings)
-    return held_out_scores(_judged_rows(sample, method), trial(settings))
+    return held_out_scores(_judged_rows(sample), trial(settings))

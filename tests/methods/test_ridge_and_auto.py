@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-import scipy.linalg
 from dask_ml.model_selection import GridSearchCV as DaskSearch
 from scipy.sparse import csr_array
-from sklearn.kernel_approximation import Nystroem
+from scipy.special import expit
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model import Ridge as LinearRidge
@@ -12,10 +11,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 
 from distlda import Auto, Ridge
-from distlda.engine.linalg import solve_positive
-from distlda.evaluation.metrics import measure
-from distlda.methods import ridge
+from distlda.evaluation.metrics import accuracy, measure
+from distlda.methods import auto, ridge
+from distlda.methods.curve import Calibration
 from distlda.methods.sphere import on_sphere
+from distlda.training.blending import choose_blend
 from tests.support.generated import planted
 
 X, Y, _ = planted(3000, spread=1.0)
@@ -23,16 +23,8 @@ TRAIN, TEST = slice(0, 800), slice(800, None)
 
 
 def outputs(model):
-    return ridge.predict(model.arrays_["ridge"], X[TEST], ridge.Settings(**model.settings_))
-
-
-def test_the_blocked_solver_agrees_with_scipy():
-    rng = np.random.default_rng(0)
-    half, targets = rng.normal(size=(900, 900)), rng.normal(size=(900, 3))
-    matrix = half @ half.T + np.eye(900)
-    np.testing.assert_allclose(
-        solve_positive(np.tril(matrix), targets), scipy.linalg.solve(matrix, targets), atol=1e-9
-    )
+    arrays = model.arrays_["ridge"]
+    return ridge.predict(arrays, X[TEST], ridge.Settings(**model.settings_)) + arrays["tag_share"]
 
 
 def test_with_every_image_a_landmark_it_is_scikit_learns_kernel_ridge():
@@ -42,14 +34,37 @@ def test_with_every_image_a_landmark_it_is_scikit_learns_kernel_ridge():
     np.testing.assert_allclose(outputs(model), peer.predict(points[TEST]) + share, atol=2e-3)
 
 
-def test_with_fewer_it_is_ridge_on_scikit_learns_nystrom_features():
-    model = Ridge(ridge=0.3, sharpness=2, landmarks=100).fit(X[TRAIN], Y[TRAIN])
-    arrays = model.arrays_["ridge"]
-    mapped = Nystroem(gamma=1).fit(arrays["landmarks"]).transform(on_sphere(X, arrays))
+@pytest.mark.parametrize(("landmarks", "linear"), [(40, False), (100, True)])
+def test_with_fewer_it_is_scikit_learns_ridge_on_nystrom_features(landmarks, linear):
+    model = Ridge(ridge=0.3, sharpness=2, landmarks=landmarks).fit(X[TRAIN], Y[TRAIN])
+    arrays, slope = model.arrays_["ridge"], linear * 2 * np.exp(-2)
+    points, chosen = on_sphere(X, arrays), arrays["landmarks"].astype(float)
+
+    def rest(these):
+        return np.exp(2 * (these @ chosen.T - 1)) - slope * these @ chosen.T
+
+    variances, directions = np.linalg.eigh(rest(chosen))
+    curved = rest(points) @ directions / np.sqrt(variances)
+    mapped = np.c_[slope**0.5 * points, curved]
     peer = LinearRidge(0.3, fit_intercept=False).fit(mapped[TRAIN], Y[TRAIN] - arrays["tag_share"])
     np.testing.assert_allclose(
         outputs(model), peer.predict(mapped[TEST]) + arrays["tag_share"], atol=5e-3
     )
+
+
+def test_landmarks_are_dropped_only_where_they_add_nothing():
+    rng = np.random.default_rng(0)
+    features, centres = rng.normal(size=(4000, 12)), rng.normal(size=(600, 12))
+    nearest = (features @ centres.T / np.linalg.norm(centres, axis=1)).argmax(axis=1)
+    kept = [
+        len(
+            Ridge(ridge=0.3, sharpness=4, landmarks=813)
+            .fit(features, tags)
+            .arrays_["ridge"]["weights"]
+        )
+        for tags in (features[:, :2] * [1, -1] + features[:, 1::-1] > -0.5, np.eye(6)[nearest % 6])
+    ]
+    assert kept == [200, 800]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +86,7 @@ def test_the_default_is_calibrated_and_about_as_good_as_a_probe_on_linear_data(o
     assert found["map"] > average_precision_score(tags[500:], theirs) - 0.015
     assert found["calibration_error"] < 0.04
     parts = model.report_["accuracy_by_part"]
-    assert parts["blend"] >= min(parts["ridge"], parts["csgm-lda"])
+    assert parts["blend"] >= max(parts["ridge"], parts["csgm-lda"])
 
 
 def test_a_set_larger_than_the_sample_is_still_calibrated(monkeypatch):
@@ -108,3 +123,22 @@ def test_rare_tags_do_not_push_the_search_to_a_ridge_that_is_worse_on_new_images
         return model.score(features[400:], tags[400:])
 
     assert on_new_images() >= on_new_images(ridge=0.3) > on_new_images(ridge=0.03) + 0.01
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_blend_is_never_less_accurate_than_its_better_part(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.random((60, 6)) < 0.3
+    noises = rng.permutation([0.4, rng.uniform(0.4, 3)])
+    logits = [truth + noise * rng.normal(size=truth.shape) for noise in noises]
+    blend, _ = choose_blend(logits, csr_array(truth), auto.METHOD.BLENDS)
+    mixed = ((1 - blend) * logits[0] + blend * logits[1], *logits)
+    found, *parts = (accuracy(scores, csr_array(truth)) for scores in mixed)
+    assert found >= max(parts)
+
+
+def test_the_curve_bends_at_each_knot():
+    curve = Calibration(2.0, -1.0, 0.5, [0.0, 1.0], [1.0, -2.5])
+    scores = np.random.default_rng(0).uniform(-3, 3, (40, 5)).T
+    expected = np.interp(scores, [-3, 0, 1, 3], [-7, -1, 2, 3])
+    np.testing.assert_allclose(curve.probabilities(scores), expit(expected))
