@@ -71,6 +71,7 @@ class DirectMethod(Method):
     """Solved without iterating: in one task, or from sums over the images if they are many."""
 
     GROUP: ClassVar[str]  # the name of the model's one group
+    SUMS: ClassVar[int]  # how many arrays `statistics` gives
     # Whether its one fit also gives held-out scores. See `solve_and_judge`.
     LEAVES_ONE_OUT: ClassVar[bool] = False
 

@@ -100,6 +100,7 @@ def _finish(
 class Ridge(DirectMethod):
     Settings = Settings
     GROUP = "ridge"
+    SUMS = 2
     READS_NAMES = True
     LEAVES_ONE_OUT = True
     THRESHOLD = 0.25

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
+from distlda.engine.adding import add_up
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
-from distlda.engine.tasks import add_arrays, pick, task, tree_reduce
+from distlda.engine.tasks import pick, task, tree_reduce
 from distlda.methods.data import Examples, Rows, Size, join_rows
 from distlda.methods.interface import DirectMethod
 from distlda.storage.arrays import Arrays
@@ -93,11 +94,15 @@ def _fit_by_sums(
 
     allowed = engine.persist(*(task(may_fit, rows, held) for rows in partitions))
     pairs = list(zip(partitions, allowed, strict=True))
-    partial_sums = [[statistics(task(Rows.take, *pair))] for pair in pairs]
-    (most,) = engine.add_in_waves(add_arrays, partial_sums, "Fitting")
+    terms = [statistics(task(Rows.take, *pair)) for pair in pairs]
+    most = task(_as_list, *add_up(engine, terms, method.SUMS, "Fitting"))
     rest = statistics(tree_reduce(join_rows, [task(_take_rest, *pair) for pair in pairs]))
     update = partial(task, method.update, start, size=size, settings=settings)
     return update(task(_examples, sample), most, rest), update(task(_later_folds, sample), most)
+
+
+def _as_list(*sums: np.ndarray) -> list[np.ndarray]:
+    return list(sums)
 
 
 def _examples(sample: Sample) -> Examples:
