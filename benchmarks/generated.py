@@ -3,69 +3,68 @@
 import csv
 import io
 import random
+import shutil
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
+from scipy.sparse import csr_array
 
-from distlda.storage import index
-from distlda.storage.segments import make_keys, write_segment
-from distlda.storage.store import FeatureStore
+import distlda
+from distlda.commands.drawing import draw_collection
+from distlda.storage.blocks import spans
 
-
-def write_store(path, descriptor, batches):
-    """`batches` gives each segment's features and tag lists."""
-    with FeatureStore(str(path)).claim(30) as store:
-        store.commit(descriptor=descriptor)
-        tables, sizes = [], {}
-        for features, tags in batches:
-            names = [f"generated/{len(tables):04d}/{row:05d}.jpg" for row in range(len(tags))]
-            segment, keys = write_segment(store.url, features), make_keys(names)
-            columns = [
-                names,
-                tags,
-                keys,
-                keys,
-                [segment] * len(tags),
-                np.arange(len(tags), dtype=np.int32),
-            ]
-            tables.append(pa.table(columns, schema=index.SCHEMA))
-            sizes[segment] = len(tags)
-        store.commit_sources(
-            {"generated": pa.concat_tables(tables)}, {"generated": None}, sizes, set()
-        )
-    return path
+PART_ROWS = 65_536
 
 
-def esp_store(data, path, images, width, tags=268):
-    """Features that follow ESP-Game's tag lists. More tags come from shifted copies of its 268."""
-    if path.exists():
-        return path
+def stand_in_data(folder):
+    """A few generated pictures in the layout of the real data sets, for `--tiny`."""
+    for name in ("corel5k", "mirflickr", "flickr8k", "espgame-tags"):
+        for split, count in (("train", 40), ("test", 12)):
+            draw_collection(str(folder / name), split, count)
+    return folder
+
+
+def esp_table(data, folder, rows, width, tags=268):
+    """Add Parquet parts with these `rows` of an endless table, whose tags follow ESP-Game's lists.
+
+    More tags come from shifted copies of its own. A row's features depend on its tags.
+    """
     with open(data / "espgame-tags/train.csv") as stream:
         lists = [row["tags"].split(";") for row in csv.DictReader(stream) if row["tags"]]
     number = {tag: i for i, tag in enumerate(sorted(set().union(*lists)))}
+    starts = np.cumsum([0, *map(len, lists)])
+    flat = np.array([number[tag] for own in lists for tag in own])
     rng = np.random.default_rng(0)
-    moves, scenes = rng.normal(size=(tags, width)), rng.normal(size=(500, width))
-    favourite = rng.integers(500, size=(tags, 8))
+    moves, scenes = (rng.standard_normal((count, width), np.float32) for count in (tags, 500))
+    favourite, names = rng.integers(500, size=(tags, 8)), [f"tag{n:04d}" for n in range(tags)]
+    folder.mkdir(parents=True, exist_ok=True)
+    for first in range(rows.start, rows.stop, PART_ROWS):
+        own, rng = np.arange(first, min(rows.stop, first + PART_ROWS)), np.random.default_rng(first)
+        edges, places = spans(starts[own % len(lists)], starts[own % len(lists) + 1])
+        shifts = len(number) * rng.integers(-(-tags // len(number)), size=len(own))
+        drawn = (flat[places] + shifts.repeat(np.diff(edges))) % tags
+        has_tag = csr_array((np.ones(len(drawn), np.float32), drawn, edges), (len(own), tags))
+        features = rng.standard_normal((len(own), width), np.float32)
+        features += 0.5 * scenes[favourite[drawn[edges[:-1]], rng.integers(8, size=len(own))]]
+        features += 4 / width**0.5 * (has_tag @ moves)
+        columns = {
+            "image": [f"generated/{row:09d}.jpg" for row in own.tolist()],
+            "tags": pa.ListArray.from_arrays(edges.astype(np.int32), pa.array(names).take(drawn)),
+            "features": pa.FixedSizeListArray.from_arrays(features.ravel(), width),
+        }
+        options = {"compression": "none", "use_dictionary": ["tags.list.element"]}
+        pq.write_table(pa.table(columns), folder / f"part-{first:09d}.parquet", **options)
+    return folder
 
-    def batches():
-        for start in range(0, images, index.PART_ROWS):
-            rows = range(start, min(images, start + index.PART_ROWS))
-            shifts = len(number) * rng.integers(-(-tags // len(number)), size=len(rows))
-            drawn = [
-                [(number[tag] + shift) % tags for tag in lists[row % len(lists)]]
-                for row, shift in zip(rows, shifts, strict=True)
-            ]
-            scene = favourite[[row[0] for row in drawn], rng.integers(8, size=len(rows))]
-            features = 0.5 * scenes[scene] + rng.normal(size=(len(rows), width))
-            features += 4 / np.sqrt(width) * np.array([moves[row].sum(axis=0) for row in drawn])
-            yield features.astype(np.float32), [[f"tag{tag:04d}" for tag in row] for row in drawn]
 
-    return write_store(
-        path,
-        {"identity": {"name": "generated", "shape": [width], "dtype": "float32"}, "graph": None},
-        batches(),
-    )
+def esp_store(data, path, images, width, tags=268):
+    if not path.exists():
+        table = esp_table(data, path.with_suffix(".table"), range(images), width, tags)
+        distlda.ingest(table, path)
+        shutil.rmtree(table)
+    return path
 
 
 def crops(data, folder, count):

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import io
 import json
 import os
 import platform
@@ -9,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import threading
 import time
@@ -16,6 +18,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+EARLIER = "24477e3"  # the release that changes are measured against
 
 
 def arguments(description, parts=(), has_tiny=False, **extra):
@@ -46,6 +50,25 @@ def arguments(description, parts=(), has_tiny=False, **extra):
         cores=os.cpu_count(),
     )
     return found
+
+
+def with_stand_ins(found):
+    """For `--tiny`: generated `data`, and in `encoder` the options that spare the download."""
+    found.encoder = {}
+    if found.tiny:
+        from benchmarks.generated import stand_in_data
+        from tests.support.generated import write_tiny_dinov2
+
+        found.data = stand_in_data(found.work / "data")
+        found.encoder = {"weights": write_tiny_dinov2(found.work / "weights")}
+    return found
+
+
+def flags(options):
+    """Python's keywords as a command's words."""
+    return [
+        word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)
+    ]
 
 
 def report(name, **figures):
@@ -92,14 +115,25 @@ def peak_memory(processes):
         sampler.join()
 
 
-def command(*words, env=None, cores=None):
+def earlier_release(work):
+    """A folder with that release's package, or None where the checkout has no history."""
+    line, root = ["git", "archive", EARLIER, "distlda"], Path(__file__).parents[1]
+    found = subprocess.run(line, cwd=root, capture_output=True)
+    if found.returncode:
+        return None
+    with tarfile.open(fileobj=io.BytesIO(found.stdout)) as archive:
+        archive.extractall(work / EARLIER, filter="data")
+    return work / EARLIER
+
+
+def command(*words, env=None, cores=None, cwd=None):
     """Run `distlda`. Its JSON summary gains `wall` seconds, and the client's peak `client_gb`."""
     line = [sys.executable, "-m", "distlda", *map(str, words), "--json"]
     if cores:
         line = ["taskset", "-c", f"0-{cores - 1}", *line]
     started = time.perf_counter()
     with tempfile.TemporaryFile() as out:
-        process = subprocess.Popen(line, stdout=out, env=os.environ | (env or {}))
+        process = subprocess.Popen(line, stdout=out, env=os.environ | (env or {}), cwd=cwd)
         with peak_memory(lambda: [psutil.Process(process.pid)]) as peaks:
             status = process.wait()
             wall = time.perf_counter() - started

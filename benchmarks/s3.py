@@ -1,4 +1,4 @@
-"""Ingest from a slow S3 server against local disk, and a nightly run against the first."""
+"""Ingest from a slow S3 server against local disk."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from contextlib import suppress
 import fsspec
 
 from benchmarks.generated import crops
-from benchmarks.harness import arguments, command, feature_stores, fresh, report
+from benchmarks.harness import arguments, command, flags, fresh, report, with_stand_ins
 from tests.support.commands import free_port
 from tests.support.servers import S3Server
 
@@ -38,31 +38,19 @@ def delaying_proxy(upstream_port):
 
 
 def latency(found, server, s3):
-    photos = crops(found.data, found.work / "crops-3000", 3000).parent
+    photos = crops(found.data, found.work / "crops-2000", 10 if found.tiny else 2000).parent
+    encoder = flags(found.encoder)
     s3.put(str(photos), "bench/slow", recursive=True)
-    local = command("ingest", photos, fresh(found.work / "local.store"))["wall"]
+    local = command("ingest", photos, fresh(found.work / "local.store"), *encoder)["wall"]
     slow = {"AWS_ENDPOINT_URL": delaying_proxy(server.port)}
-    remote = command("ingest", "s3://bench/slow", "s3://bench/slow.store", env=slow)["wall"]
+    remote = command("ingest", "s3://bench/slow", "s3://bench/slow.store", *encoder, env=slow)[
+        "wall"
+    ]
     report("ingest from S3 at 50 ms", local_seconds=local, s3_seconds=remote, share=local / remote)
 
 
-def nightly(found, server, s3):
-    command("train", feature_stores(found, "corel5k")[0], "s3://bench/model")
-    photos = sorted(crops(found.data, found.work / "crops-20000", 20_000).parent.rglob("*.jpg"))
-    seconds = []
-    for arrivals in ([p for i, p in enumerate(photos) if i % 100], photos[::100]):
-        s3.put(
-            list(map(str, arrivals)), [f"bench/photos/{p.parent.name}/{p.name}" for p in arrivals]
-        )
-        summary = command("annotate", "s3://bench/model", "s3://bench/photos", "s3://bench/tags")
-        report("run", computed=summary["computed"], wall=summary["wall"], **summary["seconds"])
-        seconds.append(summary["wall"])
-    report("nightly run with 1% new", share=seconds[1] / seconds[0])
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, nightly)}
-    found = arguments(__doc__, list(parts))
+    found = with_stand_ins(arguments(__doc__, has_tiny=True))
     server = S3Server(fresh(found.work / "s3"))
     server.start()
     try:
@@ -70,7 +58,6 @@ if __name__ == "__main__":
         report("server", minio=server.is_minio)
         s3 = fsspec.filesystem("s3")
         s3.mkdir("bench")
-        for name in found.only:
-            parts[name](found, server, s3)
+        latency(found, server, s3)
     finally:
         server.stop()

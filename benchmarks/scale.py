@@ -6,14 +6,23 @@ import psutil
 from distributed import Client
 
 from benchmarks.generated import crops, esp_store
-from benchmarks.harness import arguments, command, fresh, peak_memory, report, settings
+from benchmarks.harness import (
+    arguments,
+    command,
+    flags,
+    fresh,
+    peak_memory,
+    report,
+    settings,
+    with_stand_ins,
+)
 from tests.support.servers import dask_cluster
 
 
 @contextmanager
-def limited_workers(count=2):
-    """Workers of 3 GB each. Gives the option that joins them, and their figures once it ends."""
-    with dask_cluster(count, memory_limit="3GB") as address, Client(address) as client:
+def limited_workers(count=2, memory="3GB"):
+    """Gives the option that joins the workers, and their figures once it ends."""
+    with dask_cluster(count, memory_limit=memory) as address, Client(address) as client:
         client.wait_for_workers(count)
         pids = client.run(lambda: psutil.Process().pid)
         figures = {}
@@ -28,9 +37,9 @@ def limited_workers(count=2):
         )
 
 
-def train_and_annotate(found, name, store, **values):
+def train_and_annotate(found, name, store, memory="3GB", **values):
     model, out = fresh(found.work / "scale-model"), fresh(found.work / "scale-out")
-    with limited_workers() as (joined, figures):
+    with limited_workers(memory=memory) as (joined, figures):
         trained = command(
             "train", store, model, "--method", found.method, *settings(**values), *joined
         )
@@ -39,22 +48,23 @@ def train_and_annotate(found, name, store, **values):
         seconds=trained["wall"] + tagged["wall"],
         train_seconds=trained["wall"],
         client_gb=max(trained["client_gb"], tagged["client_gb"]),
-        topics=trained["settings"]["topics"],
+        topics=trained["settings"].get("topics"),
         iterations=len(trained["objective"]),
     )
     report(name, **figures)
     return figures
 
 
-def esp_shape(found):
-    store = esp_store(found.data, found.work / "esp.store", 18_689, 1280)
-    train_and_annotate(found, "18,689 x 1,280, K = 300", store, topics=300)
+def wide(found):
+    images, width = (300, 16) if found.tiny else (200_000, 1536)
+    store = esp_store(found.data, found.work / "wide.store", images, width, 1000)
+    train_and_annotate(found, f"{images:,} x {width:,}", store, f"{found.wide_gib}GiB")
 
 
 def growth(found):
     stores = {
         n: esp_store(found.data, found.work / f"esp-{n}.store", n, 256, 1000)
-        for n in (200_000, 2_000_000)
+        for n in ((200, 400) if found.tiny else (200_000, 2_000_000))
     }
     values = {"topics": found.topics} if found.topics else {}
     small, large = (
@@ -66,9 +76,16 @@ def growth(found):
 
 
 def ingest_workers(found):
-    photos = crops(found.data, found.work / "crops-2000", 2000)
+    photos = crops(found.data, found.work / "crops-2000", 20 if found.tiny else 2000)
     one, two = (
-        command("ingest", photos, fresh(found.work / "workers.store"), "--workers", n)
+        command(
+            "ingest",
+            photos,
+            fresh(found.work / "workers.store"),
+            "--workers",
+            n,
+            *flags(found.encoder),
+        )
         for n in (1, 2)
     )
     report(
@@ -79,7 +96,9 @@ def ingest_workers(found):
 
 
 def em_workers(found):
-    store = esp_store(found.data, found.work / "esp-200000.store", 200_000, 256, 1000)
+    store = esp_store(
+        found.data, found.work / "esp-200000.store", 200 if found.tiny else 200_000, 256, 1000
+    )
     chosen = ["--method", "csgm-lda", *settings(topics=16, iterations=4, keep="last")]
     one, two = (
         sum(
@@ -94,7 +113,9 @@ def em_workers(found):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (esp_shape, growth, ingest_workers, em_workers)}
-    found = arguments(__doc__, list(parts), topics=0, method="auto")
+    parts = {part.__name__: part for part in (wide, growth, ingest_workers, em_workers)}
+    found = with_stand_ins(
+        arguments(__doc__, list(parts), True, topics=0, method="auto", wide_gib=1.0)
+    )
     for name in found.only:
         parts[name](found)

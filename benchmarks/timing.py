@@ -19,15 +19,15 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from benchmarks.generated import mixed_photos
-from benchmarks.harness import arguments, fresh, peak_memory, report, timed
+from benchmarks.harness import arguments, flags, fresh, peak_memory, report, timed, with_stand_ins
+from distlda.commands.demo import IMAGES
 from distlda.descriptors.encoder import load_encoders
 from distlda.methods.registry import NAMES
-from distlda.pipeline.demo import IMAGES
 from distlda.sources.decode import decode
 from distlda.storage.store import FeatureStore
 from tests.support.servers import S3Server
 
-DESCRIPTORS = "dinov2 siglip lgutv colour dense-sift harris-sift lbp cpam"
+DESCRIPTORS = "siglip2 dinov2 lgutv colour dense-sift harris-sift lbp cpam"
 CORES = os.cpu_count()
 TAGS = 24
 # The call alone is timed, once its modules are loaded.
@@ -44,12 +44,7 @@ print(time.perf_counter() - started)
 def measure(api, name, words, options):
     line = [sys.executable, "-c", PYTHON, json.dumps([name, list(map(str, words)), options])]
     if api == "command":
-        flags = [
-            word
-            for key, value in options.items()
-            for word in (f"--{key.replace('_', '-')}", str(value))
-        ]
-        line = [sys.executable, "-m", "distlda", name, *map(str, words), *flags]
+        line = [sys.executable, "-m", "distlda", name, *map(str, [*words, *flags(options)])]
     started = time.perf_counter()
     process = psutil.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     with peak_memory(lambda: [process, *process.children(recursive=True)]) as peaks:
@@ -69,12 +64,12 @@ def on_every_core(function, repeats):
 def encoder_floor(store, manifest):
     """Seconds for each image: decoding, and the encoder."""
     descriptor = FeatureStore(str(store)).open().descriptor
-    size, encoders = tuple(descriptor.members[0].identity["size"]), load_encoders(descriptor)
+    size, encoders = descriptor.spec.blocks[0].encoding.size, load_encoders(descriptor)
     names = [line.partition(",")[0] for line in manifest.read_text().splitlines()[1:101]]
     photos = [(manifest.parent / name).read_bytes() for name in names]
     decoding = timed(lambda: [decode(data, size) for data in photos])[0] / len(photos) / CORES
     pixels = np.asarray(decode(photos[1], size))
-    return decoding, on_every_core(lambda _: [encode(pixels) for encode in encoders], 60)
+    return decoding, on_every_core(lambda _: [encode([pixels]) for encode in encoders], 60)
 
 
 def read_all(url):
@@ -165,19 +160,23 @@ def time_all(found, size, place):
         stores = [timer.ingest(descriptor) for descriptor in found.descriptors.split()]
         timer.use(stores[0], found.methods.split())
         # Its size is fixed.
-        if size < sum(IMAGES.values()):
+        if size < sum(IMAGES.values()) and not found.tiny:
             timer.demo()
 
 
 if __name__ == "__main__":
     given = arguments(
         __doc__,
+        has_tiny=True,
         sizes="20 2000 20000",
         places="disk s3",
         apis="command python",
         descriptors=DESCRIPTORS,
         methods=" ".join(NAMES),
     )
+    if with_stand_ins(given).tiny:
+        tiny = {"sizes": "20", "places": "disk", "apis": "command", "descriptors": "colour"}
+        vars(given).update(tiny, methods="ridge")
     with ExitStack() as exits:
         if "s3" in given.places:
             server = S3Server(fresh(given.work / "minio"))

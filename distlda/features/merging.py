@@ -15,7 +15,6 @@ from distlda.engine.overlaps import overlapping
 from distlda.engine.tasks import task
 from distlda.errors import DistldaError
 from distlda.sources.kinds import source_exists
-from distlda.storage.cache_index import entries_of
 from distlda.storage.cuts import hash_names
 from distlda.storage.keys import key_words, short_name
 from distlda.storage.snapshots import Part, Snapshot, is_tagged
@@ -35,8 +34,8 @@ def merge_snapshots(
     if len(snapshots) <= 1:
         return [part for snapshot in snapshots for part in snapshot.parts]
     members = _members(snapshots)
-    by_address = any(member.is_gone for member in members)
-    readers = [partial(_hashes, store, member.part, by_address) for member in members]
+    by_content = any(member.is_gone for member in members)
+    readers = [partial(_hashes, store, member.part, by_content) for member in members]
     others = overlapping(engine, readers, 3 * sum(member.part.rows for member in members))
 
     known, merged, tasks = {part.origin: part for part in earlier}, [], {}
@@ -69,15 +68,10 @@ def _members(snapshots: Sequence[Snapshot]) -> list[_Member]:
     return [member for member in members.values() if member.part.rows]
 
 
-def _addresses(table: pa.Table) -> np.ndarray:
-    entries = entries_of(key_words(table["key"]), table)
-    return entries["segment"] + entries["row"].astype(np.uint64)
-
-
-def _hashes(store: str, part: Part, by_address: bool) -> np.ndarray:
-    table = part.read(store) if by_address else part.read(store, ["image", "file"])
+def _hashes(store: str, part: Part, by_content: bool) -> np.ndarray:
+    table = part.read(store, ["image", "file", "content"])
     hashes = [key_words(table["file"])[:, 0], hash_names(table["image"])]
-    return np.concatenate([*hashes, _addresses(table)] if by_address else hashes)
+    return np.concatenate([*hashes, table["content"].to_numpy()] if by_content else hashes)
 
 
 def _merge_part(store: str, group: list[_Member], origin: str) -> Part:
@@ -92,9 +86,9 @@ def _merge_part(store: str, group: list[_Member], origin: str) -> Part:
     age, reads_tags, is_gone = (np.repeat([m[field] for m in group], sizes) for field in (1, 2, 3))
     image = np.unique(key_words(table["file"])[:, 0], return_inverse=True)[1]
     if is_gone.any():
-        # A source that is gone may have moved. Its photos then share their features with others.
-        address = np.unique(_addresses(table), return_inverse=True)[1]
-        successor = _best(address, age, ~is_gone)
+        # A source that is gone may have moved. Its photos' features then stand in another.
+        content = np.unique(table["content"].to_numpy(), return_inverse=True)[1]
+        successor = _best(content, age, ~is_gone)
         image = np.where(is_gone & (age[successor] != age), image[successor], image)
 
     tagged = is_tagged(table)

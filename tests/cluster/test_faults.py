@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 STAGES = {
     "ingest": "5:receipts/",
     "em": r"4:training/.*/shared/zarr\.json",
-    "annotation": r"6:part-\d+\.parquet",
+    "annotation": r"6:/run-.*/part-\d+\.parquet",
 }
 
 
@@ -107,7 +107,7 @@ def test_a_killed_client_redoes_only_what_was_in_flight(
 
     summary, _ = command(*arguments, env=fault())
     assert_same_tags(read_result(tmp_path / "out"), expected)
-    assert writes(tmp_path, r"part-\d+\.parquet") == 10
+    assert writes(tmp_path, r"/run-.*/part-\d+\.parquet") == 10
     if stage != "annotation":
         assert summary["steps"][0]["reused"] == saved > 50
         # The seed, the start and four iterations.
