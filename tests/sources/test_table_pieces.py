@@ -57,6 +57,16 @@ def test_pieces_are_whole_row_groups(tmp_path, group_rows, sizes):
     assert read(tmp_path / "t.parquet") == (NAMES, TAGS, VECTORS.tolist())
 
 
+def test_a_table_says_how_it_is_read(tmp_path, caplog):
+    pq.write_table(TABLE, tmp_path / "t.parquet")
+    with caplog.at_level("INFO", "distlda"):
+        pieces(tmp_path / "t.parquet")
+    assert (
+        "named by 'id'. Tags come from the column 'tags', split at ';': 'item1' has 'sea';"
+        in caplog.text
+    )
+
+
 def test_a_folder_of_parts_is_one_table(tmp_path):
     write_parts(tmp_path, TABLE.drop_columns("id"))
     pq.write_table(TABLE.drop_columns("id")[:0], tmp_path / "part.00.parquet")

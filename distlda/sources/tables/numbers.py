@@ -18,6 +18,7 @@ from distlda.sources.delimited import (
     HEAD_BYTES,
     Header,
     find_header,
+    find_tags_column,
     has_column,
     parse_delimited,
     to_utf8,
@@ -93,7 +94,9 @@ def delimited_pieces(
     url: str, header: Header, features: Sequence[Feature], reading: Reading, use: TagUse
 ) -> list[TablePiece]:
     columns = ", ".join(repr(feature.name) for feature in features)
-    log_reading(url, f"the columns {columns}", "its other columns", use)
+    at = None if reading.yes_no_columns else find_tags_column(header.names, reading, url)
+    tags = "its other columns" if at is None else f"the column {header.names[at]!r}"
+    log_reading(url, f"the columns {columns}", tags, use)
     read = partial(_read_delimited, url, header, tuple(features), reading, use)
     return [whole_file(url, [], reading, read, use)]
 

@@ -74,9 +74,11 @@ def parquet_pieces(
     if not any(any(footer.rows) for footer in footers):
         raise DistldaError(f"{url} has no rows. Nothing was changed.")
     features = tuple(_measured(feature, footers) for feature in found)
-    rules = find_row_rules(_sample(footers, features, reading), url, reading, use)
+    sample = _sample(footers, features, reading)
+    rules = find_row_rules(sample, url, reading, use)
     columns = ", ".join(repr(feature.name) for feature in features)
-    log_reading(url, f"the columns {columns}, and {rules}", str(rules.tags), use)
+    tags = f"{rules.tags}{rules.examples(sample[:100], url)}"
+    log_reading(url, f"the columns {columns}, and {rules}", tags, use)
     pieces, before = [], 0
     for footer, version in zip(footers, versions, strict=True):
         for groups in _cut(footer):

@@ -36,6 +36,14 @@ class RowRules:
     def columns(self) -> list[str]:
         return [*([] if self.name_column is None else [self.name_column]), *self.tags.columns]
 
+    def examples(self, labels: pa.Table, url: str) -> str:
+        """The tags of two of a table's first rows, to end a sentence on how they are read."""
+        rows = zip(
+            self.names(labels, 0).to_pylist(), self.tags.read(labels, url).to_pylist(), strict=True
+        )
+        shown = [f"{name!r} has {', '.join(map(repr, tags[:4]))}" for name, tags in rows if tags]
+        return f": {'; '.join(shown[:2])}" if shown else ""
+
     def names(self, labels: pa.Table, first_row: int) -> pa.Array:
         """A row whose cell is empty is also named by its number."""
         if self.name_column is not None:

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pyarrow as pa
 
-from distlda.errors import DistldaError
+from distlda.errors import DistldaError, UsageError
 from distlda.sources.annotations import has_any_file
 from distlda.sources.delimited import DELIMITED_SUFFIXES, find_column
 from distlda.sources.folders import TABLE_FILES, name_in
@@ -72,16 +71,6 @@ def find_table(
     return parquet_pieces(url, footers, [part.version for part in parts], features, reading, use)
 
 
-def find_reader(url: str, reading: Reading, wants_images: bool) -> Callable[..., Any] | None:
-    if find_table(url, reading, "unused", wants_images) is None:
-        return None
-    return lambda url, reading, use: (
-        batch
-        for piece in find_table(url, reading, use, wants_images) or ()
-        for batch in piece.batches()
-    )
-
-
 def _features(
     schema: pa.Schema,
     url: str,
@@ -92,8 +81,15 @@ def _features(
     """There are none if the table is a manifest or img2dataset's."""
     if {"key", "status"} <= set(schema.names):
         return []
-    features = find_features(schema, reading, url)
     image_at = find_column(schema.names, reading.image_column, url)
+    try:
+        features = find_features(schema, reading, url)
+    except UsageError as error:
+        if image_at is None:
+            raise
+        raise UsageError(
+            f"{error} A model that was trained on a feature table cannot tag images."
+        ) from None
     if not features and image_at is None and not wants_images:
         _refuse_unnamed_numbers(schema, url)
     if reading.features or image_at is None:
