@@ -90,7 +90,7 @@ def _folder_values(url: str) -> dict[str, str | None]:
 
 def with_folder_columns(schema: pa.Schema, url: str, reading: Reading) -> pa.Schema:
     """Only those named as tags are added, or folders such as part=0 and part=1 would be a tag."""
-    for name in _folder_values(url).keys() - set(schema.names):
+    for name in sorted(_folder_values(url).keys() - set(schema.names)):
         if (
             TAG_NAME.fullmatch(plain_name(name))
             or name.casefold() == reading.tags_column.casefold()

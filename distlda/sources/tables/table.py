@@ -121,7 +121,8 @@ def _first_cells(url: str, column: str) -> pa.Array:
 
 def _parts(folder: str) -> list[File]:
     """The Parquet files of a folder, or none if it also holds images or many other files."""
-    found, others = [], 0
+    found: list[File] = []
+    others = 0
     # A folder that cannot be read stops the run only if it may hold parts.
     for file in walk(folder, is_excluded=lambda inner: not found and "=" not in inner):
         name = name_in(folder, file.url)
