@@ -120,7 +120,8 @@ class ResultFolder(OwnedFolder):
         """The name of this run, which is that of a killed run with the same `fingerprint`."""
         pending = self.head.get("pending")
         if not pending or pending["fingerprint"] != fingerprint:
-            name = f"run-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{files.new_name()[:6]}"
+            now = datetime.now(UTC)
+            name = f"run-{now:%Y%m%dT%H%M%SZ}-{now.microsecond:06x}"
             self.commit(pending={"fingerprint": fingerprint, "run": name})
         return self.head["pending"]["run"]
 
