@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from distlda.cli.training_report import training_lines
+
 LIST_ITEMS_SHOWN = 12
 Summary = dict[str, Any]
 
@@ -28,6 +30,8 @@ def _step(summary: Summary) -> Iterator[str]:
     for key, line in _LINES:
         if summary.get(key) is not None:
             yield "  " + line.format(**summary)
+    if "method" in summary:
+        yield from (f"  {line}" for line in training_lines(summary))
     for key, columns in _TABLES.items():
         yield from _table(summary.get(key, ()), columns)
     if "best" in summary:
@@ -48,13 +52,6 @@ _LINES = (
     ("f1", "calibration error {calibration_error:.3f}"),
     ("scored", "{scored:,} scored; {added:,} tags added and {removed:,} removed"),
     ("report", "wrote {report}"),
-    ("method", "{method}, {tags:,} tags"),
-    (
-        "accuracy_by_part",
-        "held-out accuracy: csgm-lda {accuracy_by_part[csgm-lda]:.3f}, "
-        "ridge {accuracy_by_part[ridge]:.3f}; "
-        "their blend, {settings[blend]:.0%} ridge, {accuracy_by_part[blend]:.3f}",
-    ),
 )
 _TABLES = {
     "candidates": ("method", "settings", "accuracy", "f1", "map", "micro_f1"),

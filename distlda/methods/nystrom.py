@@ -104,7 +104,7 @@ def _fewest_landmarks(
     outputs = left_out(count)
     needed = mean_average_precision(outputs + prior, rows.tags) - MAP_GIVEN_UP
     # Every tag that has an example among the landmarks keeps one.
-    fewest = max(FEWEST_LANDMARKS, np.count_nonzero(example_ranks(rows.tags) == 0))
+    fewest = max(FEWEST_LANDMARKS, int((example_ranks(rows.tags) == 0).sum()))
     while count > fewest:
         fewer = max(fewest, count // 2)
         found = left_out(fewer)

@@ -11,8 +11,13 @@ from distlda.features.wanted import Named
 from distlda.methods.interface import Method
 from distlda.methods.registry import find_method
 from distlda.methods.settings import MethodSettings
+from distlda.models.names import NameSettings, can_read_names
 from distlda.storage.specs import DescriptorSpec
 from distlda.validation import unknown
+
+# This many untagged images show what the collection looks like, which names need. With many tagged
+# images those show it, and the untagged ones add nothing for the time that encoding them takes.
+UNTAGGED_IMAGES, UNTAGGED_HELP_BELOW = 2500, 1250
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,15 @@ class Plan:
     method: Method
     settings: MethodSettings
     conversion: ConversionSettings
+    naming: NameSettings
     wanted: Named
     learning: Learning
 
     @staticmethod
     def keys_taken(method: str) -> list[str]:
         own = find_method(method).Settings.keys_taken()
-        return [*own, *ConversionSettings.keys_taken(), *registry.SETTING_KEYS]
+        shared = [*ConversionSettings.keys_taken(), *NameSettings.keys_taken()]
+        return [*own, *shared, *registry.SETTING_KEYS]
 
     @classmethod
     def of(
@@ -63,6 +70,7 @@ class Plan:
             method,
             method.Settings.parse(among(method.Settings.keys_taken()), where),
             ConversionSettings.parse(among(ConversionSettings.keys_taken()), where),
+            NameSettings.parse(among(NameSettings.keys_taken()), where),
             Named(descriptor, learning.weights, among(registry.SETTING_KEYS), patches),
             learning,
         )
@@ -75,13 +83,18 @@ class Plan:
     def needs_tagged(self) -> bool:
         return self.method.USES_TAGS and not self.learning.tags
 
+    def reads_names(self, spec: DescriptorSpec) -> bool:
+        return self.method.READS_NAMES and self.naming.names and can_read_names(spec)
+
     def untagged_wanted(self, spec: DescriptorSpec, tagged: int) -> int:
         """How many untagged images are worth encoding, for a plan that is `tagged_only`."""
-        return 0
+        if not self.reads_names(spec) or len(spec.blocks) > 1 or tagged >= UNTAGGED_HELP_BELOW:
+            return 0
+        return UNTAGGED_IMAGES
 
     def outline(self, features: Features) -> list[Any]:
         """All that the model depends on."""
         settings = (dict(self.settings), dict(self.conversion), self.wanted.settings)
-        tags = (self.tagged_only, self.learning.tags, self.learning.skip_tags)
+        tags = (self.tagged_only, self.naming.names, self.learning.tags, self.learning.skip_tags)
         stored = (features.rows.names, features.descriptor.spec.to_json(), features.untagged_share)
         return [self.name, *stored, *settings, *tags]

@@ -17,6 +17,7 @@ TRUE_TAGS_PER_KNOT = 250
 # What a bend of one unit costs, in log-likelihood, so that a small set gets a straight line.
 _STIFFNESS = 10.0
 _BINS = 2000
+MISSED_EXAMPLES = 5
 LEVELS = np.arange(1, 100) / 100
 DECISIONS = "decisions"  # the group that holds `count_decisions`
 _DECISION_DIMENSIONS = {"given": ("tag", "level"), "right": ("tag", "level")}
@@ -37,11 +38,25 @@ def calibrate_held_out(
     calibration = calibrate(scores, truth)
     probabilities = calibration.probabilities(scores)
     measured = measure(probabilities, truth, calibration.threshold) if truth.nnz else {}
+    if measured:
+        is_given = probabilities >= calibration.threshold
+        right = int(np.count_nonzero(is_given[truth.nonzero()]))
+        measured["micro_precision"] = right / max(1, int(np.count_nonzero(is_given)))
+        measured["micro_recall"] = right / truth.nnz
     decisions = {}
     for name, counts in count_decisions(probabilities, truth).items():
         decisions[name] = np.zeros((len(has_examples), len(LEVELS)), counts.dtype)
         decisions[name][has_examples] = counts
     return calibration, {"images": len(scores)} | measured, decisions
+
+
+def missed_tags(sample: Sample, held_out: Arrays, calibration: Calibration) -> list[int]:
+    """The columns of tags that had several held-out examples, and were given to none of them."""
+    truth = sample.rows.tags[held_out["held_rows"]]
+    images, tags = truth.nonzero()
+    scores = calibration.probabilities(held_out["held_scores"][images, tags])
+    found = np.bincount(tags[scores >= calibration.threshold], minlength=truth.shape[1])
+    return np.flatnonzero((found == 0) & (truth.sum(axis=0) >= MISSED_EXAMPLES)).tolist()
 
 
 def calibrate(scores: np.ndarray, truth: csr_array) -> Calibration:

@@ -19,7 +19,7 @@ from distlda.methods.settings import MethodSettings
 from distlda.methods.tagger import Tagger
 from distlda.storage.arrays import Arrays
 from distlda.training.blending import fit_blend
-from distlda.training.calibration import DECISIONS, calibrate_held_out, dimensions_of
+from distlda.training.calibration import DECISIONS, calibrate_held_out, dimensions_of, missed_tags
 from distlda.training.data import TrainingSet, in_partitions
 from distlda.training.direct import fit_directly
 from distlda.training.em import fit_by_em
@@ -57,6 +57,9 @@ def train_method(
         )
         calibration, report["held_out"] = engine.compute(pick(finished, 0), pick(finished, 1))
         groups = groups | {DECISIONS: pick(finished, 2)}
+        (report["missed"],) = engine.compute(
+            task(missed_tags, sample, fitted.held_out, calibration=calibration)
+        )
     return Trained(groups, fitted.settings.model_dump(), calibration, report)
 
 
