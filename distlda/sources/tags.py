@@ -136,13 +136,14 @@ def list_starts(lists: pa.Array) -> np.ndarray:
 def _clean_lists(lists: pa.Array, separator: str = "none") -> pa.Array:
     """Each different spelling is cleaned once, however often it stands."""
     flat, edges = pc.list_flatten(lists), list_starts(lists)
-    if is_plainly_clean(flat):
+
+    def are_clean(tags: pa.Array) -> bool:
+        return all(_tags_of(text, separator) == [text] for text in tags.to_pylist())
+
+    if is_plainly_clean(flat) or (are_clean(flat[:50]) and are_clean(pc.unique(flat))):
         return pa.ListArray.from_arrays(edges, flat)
     spellings = pc.dictionary_encode(flat, null_encoding="encode")
-    raw = spellings.dictionary.to_pylist()
-    cleaned = [_tags_of(text, separator) for text in raw]
-    if all([text] == tags for text, tags in zip(raw, cleaned, strict=True)):
-        return pa.ListArray.from_arrays(edges, flat)
+    cleaned = [_tags_of(text, separator) for text in spellings.dictionary.to_pylist()]
     each = pa.array(cleaned, TAG_LISTS).take(spellings.indices)
     return pa.ListArray.from_arrays(each.offsets.take(edges), each.values)
 
