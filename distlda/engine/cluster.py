@@ -1,43 +1,44 @@
-"""Starting a local cluster, joining a remote one, and checking that its workers can do the job."""
+"""Starting a local cluster, joining a remote one, and checking what its workers can see."""
 
 import logging
-import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Worker, WorkerPlugin
+from distributed.system import MEMORY_LIMIT
 
+from distlda.engine.memory import machine_bytes
 from distlda.errors import DistldaError
 from distlda.storage import files
 
-log = logging.getLogger(__name__)
-
-WAIT_FOR_WORKERS_SECONDS = 3600
-# A difference in the first must stop a run. The others may differ in their patch number.
-_EXACT = ("distlda", "dask", "distributed")
-_CLOSE = ("python", "numpy", "scipy", "pyarrow", "zarr", "onnxruntime", "pillow")
-# ONNX Runtime's builds for other devices are installed in its place, under names of their own.
-_RUNTIME_BUILDS = ("gpu", "directml", "openvino", "rocm", "migraphx", "qnn")
 # Pre-emption kills workers under tasks that did nothing wrong; Dask's own limit is 3.
 ALLOWED_FAILURES = 10
+RESIZE_SECONDS = 60
 
 
 @contextmanager
 def local_client(workers: int) -> Iterator[Client]:
+    """The workers share the machine's memory, as threads do.
+
+    Dask would give each an equal part, and kill the one that runs a job's few large tasks.
+    """
     settings = {
         "distributed.scheduler.allowed-failures": ALLOWED_FAILURES,
         # Nobody sees its page, and it can deadlock Python 3.11.
         "distributed.worker.profile.enabled": False,
+        # A worker that paused near the whole machine's limit would never go on.
+        "distributed.worker.memory.pause": False,
     }
     with (
         dask.config.set(settings),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
+            memory_limit=min(machine_bytes(), MEMORY_LIMIT),
             host="127.0.0.1",
             # `host` does not cover the dashboard, which would listen on every interface.
             dashboard_address="127.0.0.1:0",
@@ -49,6 +50,14 @@ def local_client(workers: int) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def resize(client: Client, workers: int) -> None:
+    """Change a local cluster's size. What a worker that leaves held is computed again."""
+    client.cluster.scale(workers)
+    deadline = time.monotonic() + RESIZE_SECONDS
+    while len(client.nthreads()) != workers and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 @contextmanager
@@ -84,47 +93,11 @@ def stop_profiler_on_python_311(client: Client) -> None:
         client.register_plugin(_NoProfiler(), name="distlda-no-profiler")
 
 
-def check_versions(client: Client) -> None:
-    if not client.nthreads():
-        log.info("Waiting for a worker to join.")
-        # An adaptive cluster starts workers only when it has a task.
-        try:
-            client.submit(os.getpid, pure=False).result(timeout=WAIT_FOR_WORKERS_SECONDS)
-        except TimeoutError:
-            raise DistldaError("No worker joined the cluster. Start some, and run again.") from None
-
-    builds = {name: [name] for name in _EXACT + _CLOSE[1:]}
-    builds["onnxruntime"] += [f"onnxruntime-{device}" for device in _RUNTIME_BUILDS]
-
-    # Local, so that it is pickled by value and runs even where distlda is not installed.
-    def versions() -> dict[str, str]:
-        import platform
-
-        found = {"python": platform.python_version()}
-        for name, choices in builds.items():
-            installed = (d.version for build in choices for d in metadata.distributions(name=build))
-            found[name] = next(installed, "none")
-        return found
-
-    ours = versions()
-    theirs = {f"Worker {at}": found for at, found in _on_workers(client, versions).items()}
-    # The scheduler unpickles each graph, so it imports distlda too.
-    theirs["The scheduler"] = client.run_on_scheduler(versions)
-    for who, found in theirs.items():
-        for name, version in found.items():
-            digits = None if name in _EXACT else 2
-            if version.split(".")[:digits] != ours[name].split(".")[:digits]:
-                raise DistldaError(
-                    f"{who} has {name} {version}, and this client has {ours[name]}. "
-                    "Install the same versions everywhere."
-                )
-
-
 def check_visible(client: Client, url: str, shown_as: str) -> None:
     """Stop unless every worker finds the file at `url`."""
     if _look_for(url) is not None:
         return  # An image that has just been deleted says nothing about the workers.
-    for worker, problem in _on_workers(client, _look_for, url).items():
+    for worker, problem in on_workers(client, _look_for, url).items():
         if problem is not None:
             advice = (
                 "Put it in object storage or on a disk that all workers share."
@@ -141,7 +114,9 @@ def _look_for(url: str) -> str | None:
         return str(error)
 
 
-def _on_workers(client: Client, function: Any, *args: Any) -> dict[str, Any]:
+def on_workers(
+    client: Client, function: Any, *args: Any, workers: list[str] | None = None
+) -> dict[str, Any]:
     """The answers of the workers that are still there. One may be pre-empted at any time."""
-    answers = client.run(function, *args, on_error="return")
+    answers = client.run(function, *args, workers=workers, on_error="return")
     return {at: answer for at, answer in answers.items() if not isinstance(answer, OSError)}

@@ -2,9 +2,9 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -15,23 +15,25 @@ from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
-from distlda.engine.progress import progress
-from distlda.engine.tasks import task, tree_reduce
+from distlda.engine import memory
+from distlda.engine.tasks import task
 from distlda.errors import DistldaError
 
 if TYPE_CHECKING:
     from distributed import Client
 
+    from distlda.engine.watch import Watch
+
 # Starting worker processes takes about two seconds, which a shorter job would not win back.
 SMALL_JOB_CORE_SECONDS = 30.0
 CACHE_SHARE = 0.15
-WAVE_ROWS_PER_SLOT = 2
 Workers = int | Literal["auto"] | None
 
 
 class Engine:
-    """`workers` is a number of local processes, or "auto" for one per core once a job proves large.
+    """`workers` is a number of local processes, or "auto" to start some once a job proves large.
 
+    "auto" and threads use every core, or as many as the memory allows for the tasks expected.
     With neither `workers` nor `scheduler`, tasks go to the current client, or else to threads.
     """
 
@@ -43,50 +45,107 @@ class Engine:
         self._client: Client | None = None
         # Inside a task, the caller has already spread the work over the cores.
         self._in_task, self._threads = in_task, 1 if in_task else CPU_COUNT
+        self._watch: Watch | None = None
+        self._is_local_cluster = False
+        self._peak_bytes: int | None = None
+        self._lasting_bytes = 0
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
         if self._in_task:
             return self
-        if self._scheduler is None and not isinstance(self._workers, int):
-            self._client = _current_client()
-            if self._client is None:
-                return self
-        from distlda.engine import cluster
-
-        with ExitStack() as exits:
+        try:
             if self._scheduler is not None:
-                self._client = exits.enter_context(cluster.remote_client(self._scheduler))
-            if self._client is not None:
-                cluster.check_versions(self._client)
-                cluster.stop_profiler_on_python_311(self._client)
+                from distlda.engine import cluster
+
+                self._join(self._exits.enter_context(cluster.remote_client(self._scheduler)))
             elif isinstance(self._workers, int):
-                self._client = exits.enter_context(cluster.local_client(self._workers))
-            self._exits = exits.pop_all()
+                self._start_workers(self._workers)
+            elif (client := _current_client()) is not None:
+                self._join(client)
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._exits.close()
+        if isinstance(error, Exception) and self._watch and self._watch.fault:
+            raise self._watch.fault from None
         if type(error).__name__ == "KilledWorker":
+            need = f" (about {memory.needed(self._peak_bytes)})" if self._peak_bytes else ""
             raise DistldaError(
                 "Workers kept dying on one task, most likely for lack of memory. "
-                "Give each more, or use fewer, and run the same command again to resume."
+                f"Give each more{need}, or use fewer, and run the same command again to resume."
             ) from error
         if isinstance(error, CancelledError):
             raise DistldaError(
                 "The Dask scheduler went away. Run the same command again to resume."
             ) from error
 
-    def expect(self, core_seconds: float) -> None:
-        """Say roughly how much work is coming, so that a large job gets its cluster."""
-        if (
-            self._client is None
-            and self._workers == "auto"
-            and core_seconds > SMALL_JOB_CORE_SECONDS
-        ):
+    def _join(self, client: "Client") -> None:
+        from distlda.engine import cluster
+        from distlda.engine.watch import Watch
+
+        self._client, self._watch = client, self._exits.enter_context(Watch(client))
+        self._watch.check_at_start()
+        cluster.stop_profiler_on_python_311(client)
+
+    def _start_workers(self, workers: int) -> None:
+        from distlda.engine import cluster
+        from distlda.engine.watch import Watch
+
+        self._client = self._exits.enter_context(cluster.local_client(workers))
+        self._watch = self._exits.enter_context(Watch(self._client, checks_versions=False))
+        self._is_local_cluster = True
+
+    def expect(
+        self, core_seconds: float, peak_bytes: int | None = None, lasting_bytes: int = 0
+    ) -> None:
+        """Say roughly how much work is coming, so that a large job gets its cluster.
+
+        `peak_bytes` is the most that a worker holds for one task of it. From now on only as many
+        run at once as fit into this machine, and a job that cannot fit stops here. A worker also
+        holds `lasting_bytes`, such as an encoder, and keeps them for the rest of the run.
+        """
+        if self._in_task:
+            return
+        self._lasting_bytes = max(self._lasting_bytes, lasting_bytes)
+        if peak_bytes is not None:
+            peak_bytes += self._lasting_bytes
+            self._check_memory(peak_bytes)
+            self._peak_bytes = peak_bytes
+            self._threads = min(CPU_COUNT, memory.threads_that_fit(peak_bytes))
+        if self._workers != "auto":
+            return
+        is_starting = self._client is None and core_seconds > SMALL_JOB_CORE_SECONDS
+        if is_starting or (self._is_local_cluster and peak_bytes is not None):
             from distlda.engine import cluster
 
-            self._client = self._exits.enter_context(cluster.local_client(CPU_COUNT))
+            fitting = memory.workers_that_fit(self._peak_bytes or memory.USUAL_PEAK_BYTES)
+            if self._client is not None:
+                cluster.resize(self._client, min(CPU_COUNT, fitting))
+            elif fitting > 1:  # A lone worker would only add its own memory to this process's.
+                self._start_workers(min(CPU_COUNT, fitting))
+
+    def _check_memory(self, peak_bytes: int) -> None:
+        if self._client is None or self._is_local_cluster:
+            asked_for = self._workers if isinstance(self._workers, int) else None
+            memory.check_machine(peak_bytes, asked_for)
+        else:
+            memory.check_workers(
+                peak_bytes, [one["memory_limit"] for one in self._members().values()]
+            )
+
+    def _members(self) -> dict[str, dict[str, Any]]:
+        """Each worker's `nthreads`, and its `memory_limit`, which is 0 if it has none."""
+        workers = self._client.scheduler_info(n_workers=-1)["workers"] if self._client else {}
+        if not self._is_local_cluster:
+            return {
+                at: {**one, "memory_limit": one["memory_limit"] or 0} for at, one in workers.items()
+            }
+        share = memory.machine_bytes() // max(1, len(workers))
+        return {at: {**one, "memory_limit": share} for at, one in workers.items()}
 
     def check_visible(self, url: str, shown_as: str) -> None:
         if self._client is not None:
@@ -109,21 +168,22 @@ class Engine:
     def _locally(self) -> dict[str, Any]:
         # Given by name, a scheduler makes Dask import `distributed`, which is slow.
         scheduler = dask.threaded.get if self._threads > 1 else dask.local.get_sync
-        return {"scheduler": scheduler, "optimize_graph": False}
+        return {"scheduler": scheduler, "optimize_graph": False, "num_workers": self._threads}
 
     def can_cache(self, size: int) -> bool:
         """Whether this many bytes may stay on the workers between passes."""
-        import psutil
-
-        memory = psutil.virtual_memory().total
+        total = memory.machine_bytes()
         if self._client is not None:
-            workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
-            memory = sum(worker["memory_limit"] or memory // CPU_COUNT for worker in workers)
-        return size < CACHE_SHARE * memory
+            total = sum(
+                one["memory_limit"] or total // CPU_COUNT for one in self._members().values()
+            )
+        return size < CACHE_SHARE * total
 
     def compute(self, *tasks: Delayed) -> Sequence[Any]:
         if self._client is not None:
-            return self._client.gather(self._client.compute(list(tasks), optimize_graph=False))
+            futures = self._client.compute(list(tasks), optimize_graph=False)
+            with self._watching(futures):
+                return self._client.gather(futures)
         with threadpool_limits(1):
             return dask.compute(*tasks, **self._locally)
 
@@ -141,7 +201,7 @@ class Engine:
 
         They are all None, for anywhere, if there is no worker or one has less than `least_memory`.
         """
-        workers = self._client.scheduler_info(n_workers=-1)["workers"] if self._client else {}
+        workers = self._members()
         if not workers or any(0 < one["memory_limit"] < least_memory for one in workers.values()):
             return [None] * self.slots
         turns = ((turn, at) for at, one in workers.items() for turn in range(one["nthreads"]))
@@ -175,9 +235,14 @@ class Engine:
 
         assert self._client is not None
         futures = distributed.futures_of(kept)
-        for future in distributed.as_completed(futures, loop=self._client.loop):
-            if future.status != "finished":
-                future.result()
+        with self._watching(futures):
+            for future in distributed.as_completed(futures, loop=self._client.loop):
+                if future.status != "finished":
+                    future.result()
+
+    def _watching(self, futures: Iterable[Any]) -> AbstractContextManager[None]:
+        assert self._watch is not None
+        return self._watch.over(futures)
 
     def begin(self, one: Delayed) -> Delayed:
         """Start a task now, so that it fills the gaps between those that are computed next."""
@@ -191,20 +256,6 @@ class Engine:
         return task(
             pool.submit(one.compute, scheduler=dask.local.get_sync, optimize_graph=False).result
         )
-
-    def add_in_waves(
-        self, add: Callable[..., Any], rows: Sequence[Sequence[Delayed]], label: str
-    ) -> list[Delayed]:
-        """The total of each column. Partial sums can be large, so few rows exist at once."""
-        totals: list[list[Delayed]] = []
-        wave = WAVE_ROWS_PER_SLOT * self.slots
-        with progress(label, len(rows), "partitions") as advance:
-            for start in range(0, len(rows), wave):
-                some = rows[start : start + wave]
-                columns = zip(*totals, *some, strict=True)
-                totals = [self.persist(*(tree_reduce(add, column) for column in columns))]
-                advance(len(some))
-        return totals[0]
 
     def stream(self, tasks: Iterable[Delayed]) -> Iterator[tuple[int, Any]]:
         """Each task's position and result as it ends, with few enough in flight to bound memory."""
@@ -226,7 +277,9 @@ class Engine:
                     ending.add(future)
                 if not positions:
                     return
-                for future in ending.next_batch():
+                with self._watching(positions):
+                    ended = ending.next_batch()
+                for future in ended:
                     yield positions.pop(future), future.result()
         finally:
             self._client.cancel(list(positions))

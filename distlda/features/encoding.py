@@ -10,7 +10,7 @@ import pyarrow as pa
 from distlda.descriptors.encoder import load_encoders
 from distlda.errors import DamageError, UnreachableError
 from distlda.sources.decoder import BadImageError, decode_pixels
-from distlda.sources.fetch import READ_AHEAD, fetch
+from distlda.sources.fetch import READ_AHEAD, READ_AHEAD_BYTES, fetch
 from distlda.sources.listing import batches, to_entries
 from distlda.storage import files
 from distlda.storage.blocks import Block, Frames, join_blocks
@@ -22,12 +22,23 @@ from distlda.storage.segments import read_blocks
 from distlda.storage.tables import read_parquet
 
 PROBED_IMAGES = 16
+DECODER_BYTES = 120 * 2**20  # its process, with a photo of 24 million pixels
+# ONNX Runtime keeps the graph's bytes, their parsed form, and weights laid out for the CPU.
+GRAPH_COPIES = 3
 Pixels = dict[tuple[int, int], np.ndarray]  # one picture, at each size that an encoder takes
 
 
 def core_seconds(descriptor: SavedDescriptor, images: int, file_bytes: int) -> float:
     """Roughly, to run a network on each image and to decode its bytes."""
     return images * sum(0.04 if graph else 0.004 for graph in descriptor.graphs) + file_bytes / 50e6
+
+
+def memory_bytes(descriptor: SavedDescriptor, images: int, mean_file_bytes: int) -> tuple[int, int]:
+    """Roughly, what a worker holds for a batch of this many images, and for its encoders."""
+    read = min(READ_AHEAD_BYTES, READ_AHEAD * mean_file_bytes) + 2 * mean_file_bytes
+    # The features are stacked, put in order and saved, and each step copies them.
+    features = 4 * images * descriptor.spec.layout.row_bytes
+    return DECODER_BYTES + read + features, GRAPH_COPIES * descriptor.graph_bytes()
 
 
 class _Outcomes:

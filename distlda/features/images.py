@@ -14,7 +14,7 @@ from distlda.engine.overlaps import may_share_names
 from distlda.engine.progress import progress
 from distlda.engine.tasks import task
 from distlda.features.caching import commit_shards
-from distlda.features.encoding import BatchEncoder, core_seconds
+from distlda.features.encoding import BatchEncoder, core_seconds, memory_bytes
 from distlda.features.lookup import Finished, Lookup, Pending
 from distlda.sources.listing import MISSING
 from distlda.sources.parts import ListingPart
@@ -124,13 +124,14 @@ def _encode(
 ) -> tuple[dict[int, list[str]], int]:
     """Each part's receipts in order, and how many images were encoded."""
     parts = list(pending.values())
-    todo = sum(part.todo for part in parts)
-    seconds = core_seconds(encoder.descriptor, todo, sum(part.todo_bytes for part in parts))
+    todo, file_bytes = sum(part.todo for part in parts), sum(part.todo_bytes for part in parts)
+    seconds = core_seconds(encoder.descriptor, todo, file_bytes)
     if seconds > SMALL_JOB_CORE_SECONDS:
         # A library that has only moved needs no workers, which take longer to start than it does.
         largest = max(parts, key=lambda part: part.todo)
         seconds *= 0.05 + engine.compute(task(encoder.unknown_share, pending=largest.url))[0]
-    engine.expect(seconds)
+    batch = min(todo, BATCH_IMAGES)
+    engine.expect(seconds, *memory_bytes(encoder.descriptor, batch, file_bytes // todo))
     for url in {parts[0].example, parts[-1].example}:
         engine.check_visible(url, url)
 

@@ -35,6 +35,10 @@ class SavedDescriptor:
             raise DamageError(url, "damaged")
         return data
 
+    def graph_bytes(self) -> int:
+        found = (files.stat(_graph_url(self.folder, digest)) for digest in self.graphs if digest)
+        return sum(info["size"] for info in found if info)
+
     def copy_to(self, folder: str) -> "SavedDescriptor":
         for block, digest in enumerate(self.graphs):
             if graph := self.read_graph(block):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from distlda import DistldaError
-from distlda.engine.cluster import check_versions
+from distlda.engine.versions import check_workers
 
 OURS = metadata.version("onnxruntime")
 
@@ -18,12 +18,12 @@ def cluster_with(monkeypatch, runtimes):
             return real(name=name)
         return [SimpleNamespace(version=runtimes[name])] if name in runtimes else []
 
-    def run(function, on_error):
+    def run(function, workers, on_error):
         with monkeypatch.context() as worker:
             worker.setattr(metadata, "distributions", distributions)
             return {"one": function()}
 
-    return SimpleNamespace(nthreads=lambda: {"one": 1}, run=run, run_on_scheduler=lambda f: f())
+    return SimpleNamespace(run=run)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def cluster_with(monkeypatch, runtimes):
 def test_a_gpu_build_counts_as_onnx_runtime(monkeypatch, runtimes, refused):
     cluster = cluster_with(monkeypatch, runtimes)
     if refused is None:
-        check_versions(cluster)
+        assert check_workers(cluster, ["one"]) == {"one"}
     else:
         with pytest.raises(DistldaError, match=f"Worker one has onnxruntime {refused},"):
-            check_versions(cluster)
+            check_workers(cluster, ["one"])
