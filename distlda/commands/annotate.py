@@ -6,6 +6,8 @@ from distlda.commands.requests import Annotate
 from distlda.errors import StoppedError
 from distlda.features.gather import gather
 from distlda.features.wanted import OfModel
+from distlda.keywords.decisions import read_decisions
+from distlda.models import verdicts
 from distlda.models.annotating import annotate_units, check_gone, plan_units
 from distlda.models.earlier_run import read_earlier_run
 from distlda.models.rule import Rule
@@ -37,6 +39,8 @@ def annotate(request: Annotate) -> Summary:
     rule = Rule.of(folder, **request.model_dump(include=_RULE))
     about = request.model_dump(include=_RULE, exclude_defaults=True)
     about |= {"model": folder.model["id"], "top_k": rule.top_k, "threshold": rule.threshold}
+    decisions = read_decisions(request.decisions, request.encoding) if request.decisions else {}
+    decisions = verdicts.within(decisions, request.only_tags, request.skip_tags)
     result, url = result_at(request.out), request.store or f"{request.out}.store"
     result.check_replaceable()
     result.check_unedited()
@@ -54,7 +58,8 @@ def annotate(request: Annotate) -> Summary:
 
         with clock.stage("compare"):
             earlier = read_earlier_run(engine, result)
-            units = plan_units(features, request.partition_rows)
+            ruled = verdicts.by_part(engine, features.rows, decisions)
+            units = plan_units(features, request.partition_rows, ruled)
             if not how.force and (
                 gone := check_gone(engine, features, units, earlier, how.reading)
             ):

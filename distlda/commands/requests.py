@@ -32,6 +32,7 @@ _DESCRIPTORS = (
 _WEIGHTS = "Read the encoder from this folder instead of the hub."
 _SETTING = "A setting of the method or the descriptor."
 _CHOICES = "A setting's values to try."
+_DECISIONS = "A person's verdicts, as `review` saves them."
 _AS_NEGATIVE = "Use untagged images too, as having no tag."
 
 
@@ -91,6 +92,7 @@ class Annotate(FromSource):
     )
     only_tags: Texts = option([], "TAG,...", "Give no other tags.")
     skip_tags: Texts = option([], "TAG,...", "Never give these tags.")
+    decisions: Url | None = option(None, "FILE", f"{_DECISIONS} They override the model.")
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:

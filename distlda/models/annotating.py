@@ -15,6 +15,7 @@ from distlda.engine.tasks import task
 from distlda.features import guards
 from distlda.features.gather import present
 from distlda.features.gathering import Features
+from distlda.keywords.decisions import Decisions
 from distlda.models.earlier_run import EarlierPart, EarlierRun, scored_images
 from distlda.models.fingerprint import fingerprint
 from distlda.models.loading import load, quarter_of, rows_scored_at_once
@@ -27,7 +28,7 @@ from distlda.storage.keys import short_name
 from distlda.storage.model import ModelFolder
 from distlda.storage.result import PartRecord, ResultFolder
 from distlda.storage.result_parts import CHANGES, part_name
-from distlda.storage.snapshots import Partition
+from distlda.storage.snapshots import Part, Partition
 from distlda.storage.tables import write_parquet
 
 log = logging.getLogger(__name__)
@@ -45,16 +46,22 @@ class Annotated(NamedTuple):
     changes: str  # the folder that lists those tags
 
 
-def plan_units(features: Features, partition_rows: int | None) -> list[Unit]:
+def plan_units(
+    features: Features, partition_rows: int | None, decisions: dict[Part, Decisions]
+) -> list[Unit]:
     rows, units = features.rows, []
     for part in rows.parts:
         partitions = rows.split(part, partition_rows or quarter_of(rows.count()))
         if part.failed and not partitions:
             partitions = [Partition(rows.store, part, 0, 0, False, rows.layout)]
+        ruled = decisions.get(part, {})
+        verdicts = [json.dumps(ruled, sort_keys=True)] if ruled else []
         for one in partitions:
             own = part.source or features.source
-            origin = short_name(own, part.name, part.failures or "", f"{one.start}+{one.rows}")
-            units.append(Unit(one, own, origin))
+            origin = short_name(
+                own, part.name, part.failures or "", f"{one.start}+{one.rows}", *verdicts
+            )
+            units.append(Unit(one, own, origin, ruled))
     return units
 
 

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distlda.errors import DamageError
+from distlda.keywords.decisions import Decisions
 from distlda.models.loading import LoadedModel
 from distlda.models.rule import Rule
+from distlda.models.verdicts import choose_with_verdicts, with_verdicts_in_keys
 from distlda.storage import files
 from distlda.storage.blocks import spans
 from distlda.storage.result import PartRecord
@@ -33,6 +35,7 @@ class Unit(NamedTuple):
     partition: Partition
     source: str
     origin: str
+    decisions: Decisions  # on the images of the partition's part
 
     @property
     def has_failures(self) -> bool:
@@ -74,7 +77,7 @@ class PartWriter:
         table = unit.partition.read_rows().combine_chunks()
         listed = [part.read_images() for part in earlier]
         old = pa.concat_tables([IMAGES.empty_table(), *listed]).combine_chunks()
-        images = table.select(["image", "key", "content"])
+        images = with_verdicts_in_keys(table.select(["image", "key", "content"]), unit.decisions)
         if unit.has_failures and self.keeps_failed:
             failed = unit.names()[len(table) :]
             failed = failed.filter(pc.is_in(failed["image"], old["image"].combine_chunks()))
@@ -87,7 +90,7 @@ class PartWriter:
         taken = np.split(np.isin(np.arange(len(old)), was), np.cumsum(list(map(len, listed))))[:-1]
         before = _earlier_rows(earlier, listed, taken, was)
         is_kept_row = is_kept[before["owner"].to_numpy()]
-        scored = self._score(model, unit.partition, table, np.flatnonzero(~is_kept))
+        scored = self._score(model, unit, table, np.flatnonzero(~is_kept))
         rows = pa.concat_tables([before.filter(is_kept_row), scored])
         rows = rows.take(np.argsort(rows["owner"].to_numpy(), kind="stable"))
         added, removed = _differences(scored, before.filter(~is_kept_row))
@@ -126,15 +129,22 @@ class PartWriter:
         return len(removed)
 
     def _score(
-        self, model: LoadedModel, partition: Partition, table: pa.Table, which: np.ndarray
+        self, model: LoadedModel, unit: Unit, table: pa.Table, which: np.ndarray
     ) -> pa.Table:
         tables, tags = [_OWNED.empty_table()], pa.array(model.tags, pa.string())
         for start in range(0, len(which), self.rows_at_once):
             some = which[start : start + self.rows_at_once]
-            scores = model.tagger(model.read(partition, table.take(some)))
-            rows, ranks, columns = self.rule.choose(scores)
-            values = [table["image"].take(some[rows]), ranks, tags.take(columns)]
-            tables.append(pa.table([*values, scores[rows, columns], some[rows]], schema=_OWNED))
+            scores = model.tagger(model.read(unit.partition, table.take(some)))
+            if unit.decisions:
+                verdicts = [
+                    unit.decisions.get(n, {}) for n in table["image"].take(some).to_pylist()
+                ]
+                rows, *given = choose_with_verdicts(self.rule, scores, model.tags, verdicts)
+            else:
+                rows, ranks, columns = self.rule.choose(scores)
+                given = [ranks, tags.take(columns), scores[rows, columns]]
+            values = [table["image"].take(some[rows]), *given, some[rows]]
+            tables.append(pa.table(values, schema=_OWNED))
         return pa.concat_tables(tables)
 
     def _write_changes(self, name: str, added: pa.Table, removed: pa.Table) -> None:
