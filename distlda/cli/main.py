@@ -8,6 +8,7 @@ from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
 import distlda
+from distlda.cli.help import GroupedCommand
 from distlda.cli.running import run_step
 from distlda.commands.declaring import ordered_fields
 from distlda.commands.options import Request
@@ -30,6 +31,10 @@ def _parameter(key: str, kind: Any, declared: Any, default: Any = None) -> inspe
     )
 
 
+def _switch(key: str, flag: str, text: str | None) -> inspect.Parameter:
+    return _parameter(key, bool, Option(flag, help=text), False)
+
+
 def _argument(key: str, field: FieldInfo) -> inspect.Parameter:
     kind, default = _kind_of(field, ""), inspect.Parameter.empty if field.is_required() else None
     return _parameter(key, kind, Argument(metavar=key.upper(), help=_help(field)), default)
@@ -39,7 +44,7 @@ def _option(key: str, field: FieldInfo) -> inspect.Parameter:
     extra: Any = field.json_schema_extra or {}
     flags = extra.get("flags") or [f"--{key.replace('_', '-')}"]
     if field.annotation is bool:
-        return _parameter(key, bool, Option(*flags, help=field.description), False)
+        return _switch(key, flags[0], field.description)
     declared = Option(*flags, metavar=extra["metavar"], help=_help(field))
     return _parameter(key, _kind_of(field, extra["metavar"]) | None, declared)
 
@@ -72,14 +77,11 @@ def _add_command(name: str, kind: type[Request]) -> None:
         for key, field in ordered_fields(kind).items()
     ]
     if "workers" in kind.model_fields:
-        parameters.append(
-            _parameter("quiet", bool, Option("--quiet", help="Show no progress."), False)
-        )
-    parameters.append(
-        _parameter("as_json", bool, Option("--json", help="Print one JSON object."), False)
-    )
+        parameters.append(_switch("quiet", "--quiet", "Show no progress."))
+        parameters.append(_switch("verbose", "--verbose", "Also show the details of training."))
+    parameters.append(_switch("as_json", "--json", "Print one JSON object."))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    app.command(name, help=kind.__doc__)(command)
+    app.command(name, cls=GroupedCommand, help=kind.__doc__)(command)
 
 
 for _name, _kind in COMMANDS.items():

@@ -23,7 +23,7 @@ def run_step(name: str, arguments: dict[str, Any]) -> None:
     }
     if "workers" in arguments:
         given.setdefault("workers", "auto")
-    _prepare_process(quiet=given.pop("quiet", False))
+    _prepare_process(given.pop("quiet", False), given.pop("verbose", False))
     summary: dict[str, Any] = {}
     problem, status = None, 1
     try:
@@ -66,7 +66,7 @@ def _parse_settings(pairs: list[str]) -> dict[str, str]:
     return {key.strip().replace("-", "_"): value.strip() for key, _, value in split}
 
 
-def _prepare_process(quiet: bool) -> None:
+def _prepare_process(quiet: bool, verbose: bool) -> None:
     # Dask supplies the threads. Set before NumPy loads, this also saves starting its pools.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
@@ -74,6 +74,6 @@ def _prepare_process(quiet: bool) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("distlda")
     log.addHandler(logging.StreamHandler(sys.stderr))
-    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    log.setLevel(logging.WARNING if quiet else logging.DEBUG if verbose else logging.INFO)
     # Schedulers stop a job with SIGTERM, and it should give up its lease as it does for Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -17,10 +17,20 @@ Kind = TypeVar("Kind", bound=Request)
 _Parameter = inspect.Parameter
 
 
+def declaring_classes(kind: type[Request]) -> dict[str, type]:
+    """The class that declares each field, starting with the command's own fields."""
+    found: dict[str, type] = {}
+    for base in kind.__mro__:
+        for name in inspect.get_annotations(base):
+            if name in kind.model_fields:
+                found.setdefault(name, base)
+    return found
+
+
 def ordered_fields(kind: type[Request]) -> dict[str, FieldInfo]:
     """By key: the arguments, then the command's own options, then those that it shares."""
-    names = (name for base in kind.__mro__ for name in inspect.get_annotations(base))
-    fields = {f.alias or name: f for name in names if (f := kind.model_fields.get(name))}
+    declared = ((name, kind.model_fields[name]) for name in declaring_classes(kind))
+    fields = {field.alias or name: field for name, field in declared}
     return {key: fields[key] for key in kind.ARGUMENTS} | fields
 
 

@@ -64,6 +64,8 @@ class Request(Validated):
     """All that one command is asked to do. Its docstring is the command's help."""
 
     ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # given by position, in this order
+    EXAMPLE: ClassVar[str]  # the words after the command's name
+    HEADING: ClassVar[str]  # in the help, above the options that this class declares
 
     @classmethod
     def path_keys(cls) -> list[str]:
@@ -78,6 +80,7 @@ class Request(Validated):
 class Running(Request):
     """Where a command's tasks run."""
 
+    HEADING = "Where it runs"
     workers: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] | None = option(
         None, "N", "Start N worker processes. [default: one per core]"
     )
@@ -92,17 +95,24 @@ class Running(Request):
         return self
 
 
-class Gathers(Running, Reading):
-    """What every command that reads a SOURCE takes."""
+class Encodes(Running):
+    """How the work on images and features is done."""
 
-    force: bool = flag("Go on although many images are gone, or most new ones fail.")
-    max_failures: Share = option(0.05, "SHARE", "Exit with 1 if more of the images fail.")
-    retry_failed: bool = flag("Try again the files known to be corrupt.")
+    HEADING = Running.HEADING
     provider: str = option("cpu", "NAME", "Where the encoder runs, such as cuda.")
-    decode_timeout: float = option(60.0, "SECONDS", "When to give up on one image.", gt=0)
     partition_rows: int | None = option(
         None, "N", "Rows of features in a task. [default: by their size]", ge=1
     )
+
+
+class Gathers(Reading, Encodes):
+    """What every command that reads a SOURCE takes."""
+
+    HEADING = "When images fail"
+    force: bool = flag("Go on although many images are gone, or most new ones fail.")
+    max_failures: Share = option(0.05, "SHARE", "Exit with 1 if more of the images fail.")
+    retry_failed: bool = flag("Try again the files known to be corrupt.")
+    decode_timeout: float = option(60.0, "SECONDS", "When to give up on one image.", gt=0)
 
     @property
     def reading(self) -> Reading:

@@ -42,7 +42,9 @@ class FromSource(Gathers):
 
 
 class Learns(FromSource):
-    tags: Texts = option([], "TAG,...", "Learn these too, even with no example.")
+    tags: Texts = option(
+        [], "TAG,...", "Learn these too, with commas between, even with no example."
+    )
     tags_file: Url | None = option(None, "FILE", "The same, one tag on each line.")
     skip_tags: Texts = option([], "TAG,...", "Never learn these, or the tags below them.")
     untagged_as_negative: bool = flag(_AS_NEGATIVE)
@@ -53,6 +55,7 @@ class Demo(Gathers):
     """Train, annotate and evaluate on generated pictures."""
 
     ARGUMENTS = ("folder",)
+    EXAMPLE = "my-demo"
     folder: Url = argument("Where to put it all.", default="distlda-demo", validate_default=True)
     weights: Url | None = option(None, "DIR", _WEIGHTS)
 
@@ -61,6 +64,7 @@ class Ingest(FromSource):
     """Encode images into a feature store."""
 
     ARGUMENTS = ("source", "store")
+    EXAMPLE = "photos photos.store"
     store: Url = argument("The feature store.")
     descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
     settings: dict[str, Any] = option({}, "KEY=VALUE", "A setting of the descriptor.", "--set")
@@ -71,6 +75,7 @@ class Train(Learns):
     """Learn the tags of SOURCE. Features are kept in MODEL.store."""
 
     ARGUMENTS = ("source", "model")
+    EXAMPLE = 'photos model --tags "sunset,blue sky"'
     model: Url = argument(_MODEL)
     method: str = option(methods.DEFAULT, "NAME", _METHODS)
     descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
@@ -81,6 +86,7 @@ class Annotate(FromSource):
     """Tag the images of SOURCE. Features are kept in OUT.store."""
 
     ARGUMENTS = ("model", "source", "out")
+    EXAMPLE = "model photos tags.csv --precision 90%"
     model: Url = argument(_MODEL)
     out: Url = argument(_OUT)
     top_k: int | None = option(None, "N", "Give each image its N best tags.", ge=1)
@@ -105,6 +111,7 @@ class Evaluate(FromSource):
     """Measure a model on tagged images."""
 
     ARGUMENTS = ("model", "source")
+    EXAMPLE = "model held-out.csv --report report.html"
     model: Url = argument(_MODEL)
     report: Url | None = option(None, "FILE.html", "Also write a page that explains the result.")
     untagged_as_negative: bool = flag(_AS_NEGATIVE)
@@ -114,6 +121,7 @@ class Search(Request):
     """Rank a result's images for some tags."""
 
     ARGUMENTS = ("out", "tags")
+    EXAMPLE = "tags.csv beach dog"
     out: Url = argument(_OUT)
     tags: Texts = argument("One or more tags.", min_length=1)
     top_k: int = option(20, "N", "Show N images.", "--top-k", "--limit", ge=1)
@@ -123,6 +131,7 @@ class Export(Running):
     """Write a result's tags to sidecars, or take them back."""
 
     ARGUMENTS = ("out",)
+    EXAMPLE = "tags.csv --dry-run"
     out: Url = argument(_OUT)
     format: Literal["xmp", "txt"] = option("xmp", "KIND", "xmp or txt.")
     naming: Literal["full", "stem"] | None = option(
@@ -142,6 +151,7 @@ class Tune(Learns):
     """Cross-validate settings, and write the best as a job file."""
 
     ARGUMENTS = ("source",)
+    EXAMPLE = "tagged.csv --method ridge"
     method: Names = option([methods.DEFAULT], "NAME,...", _METHODS, "--method", "--methods")
     settings: dict[str, Any] = option({}, "KEY=VALUE,...", _CHOICES, "--set")
     descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
@@ -153,6 +163,7 @@ class Compare(Learns):
     """Train and judge methods on descriptors, and write a table and plots."""
 
     ARGUMENTS = ("train", "test")
+    EXAMPLE = "tagged.csv held-out.csv --methods ridge,csgm-lda"
     source: Url = argument("The SOURCE to train on.", alias="train")
     test: Url = argument("The SOURCE to judge on.")
     method: Names = option([], "NAME,...", f"{_METHODS} [default: all]", "--method", "--methods")
@@ -165,6 +176,7 @@ class Prune(Running):
     """Drop the features that nothing refers to, and forget the sources that are gone."""
 
     ARGUMENTS = ("store",)
+    EXAMPLE = "tags.csv.store --dry-run"
     store: Url = argument("The feature store.")
     dry_run: bool = flag("Only say what would be dropped.")
     force: bool = flag("Go on although every source is gone, which empties the store.")
@@ -174,6 +186,7 @@ class Run(Gathers):
     """Run the steps of a job file. Options given here override the file's."""
 
     ARGUMENTS = ("job",)
+    EXAMPLE = "nightly.toml"
     job: Url = argument("A TOML job file.")
 
 
@@ -181,6 +194,7 @@ class Info(Request):
     """Show what a store, model or result holds."""
 
     ARGUMENTS = ("path",)
+    EXAMPLE = "model"
     path: Url = argument("A store, a model or a result.")
 
 

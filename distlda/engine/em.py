@@ -131,7 +131,7 @@ def _run_pass(
         measures.append(schedule.judge(task(steps.assemble, *checkpoints.load(latest).values())))
     value, *accuracy = engine.compute(*measures)
     held_out = f", held-out accuracy {accuracy[0]:.4f}" if accuracy else ""
-    log.info(
+    log.debug(
         "%s: objective %.4f%s", f"EM iteration {number}" if number else "Start", value, held_out
     )
     if number == 0 or not accuracy or accuracy[0] > state["accuracy"][state["kept"]] + MARGIN:

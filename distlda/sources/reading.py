@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import translate
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -36,12 +36,13 @@ def _option(default: Any, metavar: str, text: str) -> Any:
 class Reading(Validated):
     """Each field is also an option on the command line."""
 
+    HEADING: ClassVar[str] = "Reading SOURCE"
     include: Texts = _option([], "PATTERN", "Use only the images whose names match.")
     exclude: Texts = _option([], "PATTERN", "Leave out the images whose names match.")
     image_column: str = _option("image", "NAME", "The column of paths or names. [default: image]")
     tags_column: str = _option("tags", "NAME", "The column or JSON field of tags. [default: tags]")
     tag_separator: Literal[";", ",", "|", "space", "none"] | None = _option(
-        None, "MARK", "; or , or | or space or none. [default: as found]"
+        None, "MARK", "Between the tags of a cell: ; , | space or none. [default: as found]"
     )
     tags_from: Literal["keywords", "txt", "voc", "yolo", "metadata", "folders", "none"] | None = (
         _option(None, "KIND", "For a folder: keywords, txt, voc, yolo, metadata, folders or none.")

@@ -100,7 +100,7 @@ def choose_settings(
     settings = method.Settings(**results[at]["settings"])
     by_topics = {}
     if topics := getattr(settings, "topics", None):
-        log.info("Using K = %d.", topics)
+        log.debug("Using K = %d.", topics)
         by_topics = {str(result["settings"]["topics"]): result["accuracy"] for result in results}
     if held_outs.get(at) is None:
         held_out = task(_score_held_out, sample, prepared, method=method, settings=settings)
