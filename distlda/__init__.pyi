@@ -25,6 +25,7 @@ from .estimators.methods import Ridge as Ridge
 from .estimators.methods import TagProp as TagProp
 from .estimators.methods import TrMMLDA as TrMMLDA
 from .estimators.methods import TwoPassKNN as TwoPassKNN
+from .models.image_tagger import load as load
 from .storage.dataset import open_store as open_store
 
 __version__: str

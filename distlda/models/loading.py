@@ -56,7 +56,7 @@ class LoadedModel:
 
     def read(self, partition: Partition, table: pa.Table) -> Block:
         """The features of some of the partition's rows, as the method takes them."""
-        return partition.read_blocks(table, self._transform if self._stages else None)[0]
+        return partition.read_blocks(table, self.transform if self._stages else None)[0]
 
     @cached_property
     def topics(self) -> Topics | None:
@@ -67,7 +67,8 @@ class LoadedModel:
     def seen(self) -> Arrays | None:
         return read_group(self._urls[SEEN]) if SEEN in self._urls else None
 
-    def _transform(self, blocks: list[Block]) -> list[Block]:
+    def transform(self, blocks: list[Block]) -> list[Block]:
+        """From stored blocks to the one that the method takes."""
         for stage in self._stages:
             blocks = stage(blocks)
         return blocks

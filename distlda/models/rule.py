@@ -24,11 +24,11 @@ class Rule:
     def of(
         cls,
         folder: ModelFolder,
-        top_k: int | None,
-        threshold: float | None,
-        precision: float | None,
-        only_tags: Sequence[str],
-        skip_tags: Sequence[str],
+        top_k: int | None = None,
+        threshold: float | None = None,
+        precision: float | None = None,
+        only_tags: Sequence[str] = (),
+        skip_tags: Sequence[str] = (),
     ) -> "Rule":
         tags = folder.model["tags"]
 

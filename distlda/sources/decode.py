@@ -55,7 +55,18 @@ def decode(data: bytes, size: tuple[int, int], keep_shape: bool = False) -> Imag
     _check_size(*image.size)
     image.draft(None, (int(SHARPNESS * max(size)),) * 2)
     image.load()
-    profile, hdr = image.info.get("icc_profile"), find_hdr(image, data)
+    return fit_image(image, size, keep_shape, orientation, find_hdr(image, data))
+
+
+def fit_image(
+    image: Image.Image,
+    size: tuple[int, int],
+    keep_shape: bool = False,
+    orientation: int | None = None,
+    hdr: Any = None,
+) -> Image.Image:
+    """A loaded image, upright, in sRGB and at `size`. The image itself is left as it is."""
+    profile = image.info.get("icc_profile")
     # Read after loading, at which Pillow turns a TIFF by itself.
     turn = _TURNS.get(orientation or _orientation(image))
     sideways = turn is not None and "FLIP" not in turn and turn != "ROTATE_180"

@@ -28,6 +28,12 @@ class ModelFolder(OwnedFolder):
     def group_urls(self) -> dict[str, str]:
         return {group: self.group_url(self.model["id"], group) for group in self.model["parts"]}
 
+    def holding(self, model: dict[str, Any]) -> "ModelFolder":
+        """A view of this folder in which `model` is the live one. It reads nothing."""
+        view = ModelFolder(self.url)
+        view.head = {"model": model}
+        return view
+
     def group_url(self, model_id: str, group: str) -> str:
         return f"{self.url}/arrays/{model_id}/{group}"
 
