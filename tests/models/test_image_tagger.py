@@ -53,11 +53,11 @@ def test_predict_gives_the_tags_of_annotate(model, paths, tmp_path, rule):
 
 def test_threads_and_processes_share_one_tagger(model, paths):
     tagger = distlda.load(model)
-    scores, pickled = tagger.predict_proba(paths), pickle.dumps(tagger)
+    scores, pickled = list(map(tagger.predict_proba, paths)), pickle.dumps(tagger)
     assert len(pickled) < 5000
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(pickle.loads(pickled).predict_proba, paths))
-    np.testing.assert_allclose(np.vstack(found), scores, atol=1e-5)
+    np.testing.assert_array_equal(found, scores)
     bag = dask.bag.from_sequence(paths, npartitions=2).map_partitions(tagger.predict)
     assert bag.compute(scheduler="processes", num_workers=1) == tagger.predict(paths)
 
