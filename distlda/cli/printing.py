@@ -11,7 +11,7 @@ Summary = dict[str, Any]
 
 def describe(summary: Summary) -> str:
     if "command" in summary:
-        lines = {"search": _search, "export": _export, "prune": _prune}.get(
+        lines = {"search": _search, "review": _review, "export": _export, "prune": _prune}.get(
             summary["command"], _step
         )(summary)
     elif "kind" in summary:
@@ -80,6 +80,11 @@ def _table(rows: Sequence[Summary], columns: Sequence[str]) -> Iterator[str]:
 def _search(summary: Summary) -> Iterator[str]:
     for found in summary["results"]:
         yield f"{found['score']:.3f}  {found['image']}  ({', '.join(found['tags'])})"
+
+
+def _review(summary: Summary) -> Iterator[str]:
+    yield "review: {shown:,} of {suggestions:,} suggestions, for {tags:,} tags".format(**summary)
+    yield f"  wrote {summary['output']}; open it in a browser"
 
 
 def _export(summary: Summary) -> Iterator[str]:

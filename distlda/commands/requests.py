@@ -127,6 +127,17 @@ class Search(Request):
     top_k: int = option(20, "N", "Show N images.", "--top-k", "--limit", ge=1)
 
 
+class Review(Running):
+    """Write a page on which to accept and reject a result's suggestions."""
+
+    ARGUMENTS = ("out", "page")
+    out: Url = argument(_OUT)
+    page: Url = argument("The HTML file to write.")
+    decisions: Url | None = option(None, "FILE", "Earlier verdicts, which are not asked again.")
+    only_tags: Names = option([], "TAG,...", "Show only these, and the tags below them.")
+    limit: int = option(2000, "N", "Show at most N suggestions.", ge=1, le=10_000)
+
+
 class Export(Running):
     """Write a result's tags to sidecars, or take them back."""
 
@@ -202,7 +213,7 @@ class Info(Request):
 COMMANDS: dict[str, type[Request]] = {
     kind.__name__.lower(): kind
     for kind in (
-        *(Demo, Ingest, Train, Annotate, Evaluate, Search, Export),
+        *(Demo, Ingest, Train, Annotate, Evaluate, Search, Review, Export),
         *(Tune, Compare, Prune, Run, Info),
     )
 }
