@@ -19,9 +19,11 @@ from distlda.descriptors.pretrained.transformer import Affine
 Rows = Literal["Normalised", "Signed", "Activated"]
 _INPUTS = ("x", "weights", "scale", "bias")
 # Normalised and rotated rows are close to standard normal, so they can share this range.
-_DEVIATIONS_KEPT = 4.25
-# GELU never goes below this, so nearly all of the 256 levels are left for positive values.
-_LEAST_ACTIVATION, _NEGATIVE_LEVELS = 0.17, 20
+NORMALISED_STEP = 4.25 / 127
+LEAST_SIGNED_STEP = 1e-12
+# GELU never goes below -0.17, so nearly all of the 256 levels are left for positive values.
+NEGATIVE_LEVELS = 20
+LEAST_ACTIVATED_STEP = 0.17 / NEGATIVE_LEVELS
 
 
 class Network(Graph):
@@ -44,9 +46,12 @@ class Network(Graph):
         return self.op(f"{rows}Linear", x, *inputs, domain=OWN)
 
     def finish(self, given: onnx.ValueInfoProto, result: str) -> bytes:
-        bodies = {"Normalised": _normalised, "Signed": _signed, "Activated": _activated}
-        functions = [_define(f"{rows}Linear", body) for rows, body in bodies.items()]
-        return self.as_model(given, result, functions)
+        return self.as_model(given, result, int8_functions())
+
+
+def int8_functions() -> list[onnx.FunctionProto]:
+    bodies = {"Normalised": _normalised, "Signed": _signed, "Activated": _activated}
+    return [_define(f"{rows}Linear", body) for rows, body in bodies.items()]
 
 
 def round_weights(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,19 +80,19 @@ def _define(name: str, body: Callable[[Graph], str]) -> onnx.FunctionProto:
 
 
 def _normalised(graph: Graph) -> str:
-    step, zero = graph.constant(_DEVIATIONS_KEPT / 127), graph.constant(128, np.uint8)
+    step, zero = graph.constant(NORMALISED_STEP), graph.constant(128, np.uint8)
     inputs = (graph.op("QuantizeLinear", "x", step, zero), "weights", step, "scale", zero)
     return graph.op("MatMulIntegerToFloat", *inputs, "", "bias", domain=RUNTIME)
 
 
 def _signed(graph: Graph) -> str:
     largest = graph.op("ReduceMax", graph.op("Abs", "x"), axes=[1], keepdims=0)
-    return _scaled_by_row(graph, largest, 128, least_step=1e-12)
+    return _scaled_by_row(graph, largest, 128, LEAST_SIGNED_STEP)
 
 
 def _activated(graph: Graph) -> str:
     largest = graph.op("ReduceMax", "x", axes=[1], keepdims=0)
-    return _scaled_by_row(graph, largest, _NEGATIVE_LEVELS, _LEAST_ACTIVATION / _NEGATIVE_LEVELS)
+    return _scaled_by_row(graph, largest, NEGATIVE_LEVELS, LEAST_ACTIVATED_STEP)
 
 
 def _scaled_by_row(graph: Graph, largest: str, zero_level: int, least_step: float) -> str:

@@ -17,7 +17,10 @@ DEVICE_BATCH = 32
 
 def make_encoder(spec: BlockSpec, graph: bytes, provider: str) -> Encoder:
     if is_cpu(provider):
-        return from_graph(graph, provider, batch_size=1)
+        from distlda.descriptors.pretrained.vnni.splitting import with_kernels
+
+        encode = with_kernels(graph)
+        return one_at_a_time(encode) if encode else from_graph(graph, provider, batch_size=1)
     from distlda.descriptors.pretrained.arithmetic import in_half_precision
 
     return from_graph(in_half_precision(graph), provider, DEVICE_BATCH)

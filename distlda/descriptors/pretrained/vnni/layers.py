@@ -1,0 +1,117 @@
+"""A transformer's layers, with their weights laid out for the kernels."""
+
+from collections.abc import Sequence
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distlda.descriptors.pretrained import arithmetic
+from distlda.descriptors.pretrained.vnni import kernels
+from distlda.descriptors.pretrained.vnni.instructions import LANES, PANEL, TILE_ROWS
+
+# GELU is x * sigmoid(x p(x^2)). The tanh form is exactly that, and the other is within 3e-5.
+CURVES = {"FastGelu": (1.5957691, 0.0713548, 0.0), "Gelu": (1.5949869, 0.0740375, -0.0007073)}
+
+
+def gelu_curve(activation: str) -> np.ndarray:
+    return (-np.log2(np.e) * np.array(CURVES[activation])).astype(np.float32)
+
+
+def aligned(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    """Zeros that start on a cache line, so that no register's worth lies across two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+class Product(NamedTuple):
+    """As `kernels.multiply` takes them."""
+
+    panels: np.ndarray
+    terms: np.ndarray
+
+    @classmethod
+    def of(cls, weights: np.ndarray, scale: np.ndarray, bias: np.ndarray, zero: int) -> "Product":
+        """`zero` is the level that stands for 0 in the rows that it will multiply."""
+        depth, columns = weights.shape
+        panels = aligned(columns // PANEL, depth // 4, PANEL, 4, dtype=np.int8)
+        for part in range(4):
+            panels[..., part] = weights[part::4].reshape(depth // 4, -1, PANEL).swapaxes(0, 1)
+        terms = aligned(3, columns)
+        terms[0].view(np.int32)[:] = -zero * weights.sum(axis=0, dtype=np.int32)
+        terms[1:] = scale, bias
+        return cls(panels.view(np.int32)[..., 0], terms)
+
+
+class Layer(NamedTuple):
+    attention_in: Product  # the queries, keys and values side by side
+    attention_out: Product
+    mlp_in: Product
+    mlp_out: Product
+
+
+def head_buffers(tokens: int) -> kernels.HeadBuffers:
+    rows, keys = -(-tokens // TILE_ROWS) * TILE_ROWS, -(-tokens // LANES) * LANES
+    key_terms, value_terms = aligned(3, keys), aligned(3, kernels.HEAD)
+    key_terms[1] = value_terms[1] = 1
+    key_terms[2, tokens:] = -1e30  # No token attends to the padding.
+    return kernels.HeadBuffers(
+        shorts=aligned(rows, kernels.HEAD, dtype=np.int16),
+        keys=aligned(-(-keys // PANEL), kernels.HEAD // 2, PANEL, dtype=np.int32),
+        key_terms=key_terms,
+        scores=aligned(rows, keys),
+        shares=aligned(rows, keys, dtype=np.int16),
+        values=aligned(1, -(-tokens // 2), PANEL, dtype=np.int32),
+        value_terms=value_terms,
+    )
+
+
+class _Buffers:
+    def __init__(self, tokens: int, width: int, hidden: int) -> None:
+        self.head = head_buffers(tokens)
+        rows = len(self.head.scores)
+        self.x, self.added, self.steps = aligned(rows, width), aligned(rows, width), aligned(rows)
+        self.projected, self.hidden = aligned(rows, 3 * width), aligned(rows, hidden)
+        self.rounded, self.activated = (aligned(rows, n, dtype=np.uint8) for n in (width, hidden))
+
+
+class Layers:
+    """What `Stream.run_layers` writes as a graph, for one picture's (tokens, width)."""
+
+    def __init__(self, layers: Sequence[Layer], epsilon: float, activation: str) -> None:
+        self._layers, self._epsilon = layers, epsilon
+        self._curve = gelu_curve(activation)
+        # Buffers are lent to one thread at a time, and kept: fresh memory is slow to touch.
+        self._idle: SimpleQueue[_Buffers] = SimpleQueue()
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        tokens, width = x.shape
+        try:
+            own = self._idle.get_nowait()
+        except Empty:
+            own = _Buffers(tokens, width, self._layers[0].mlp_in.terms.shape[1])
+        own.x[:tokens], own.x[tokens:], own.added[:] = x, 0, 0
+        for layer in self._layers:
+            self._attend(own, layer, tokens)
+            self._run_mlp(own, layer)
+        x = own.x[:tokens] + own.added[:tokens]
+        self._idle.put(own)
+        return x
+
+    def _attend(self, own: _Buffers, layer: Layer, tokens: int) -> None:
+        self._add_and_project(own, layer.attention_in, own.projected)
+        kernels.attend(own.projected, tokens, own.head, own.steps, own.added)
+        kernels.round_signed(own.added, arithmetic.LEAST_SIGNED_STEP, own.rounded, own.steps)
+        kernels.multiply(own.rounded, own.steps, *layer.attention_out, own.added, 0)
+
+    def _run_mlp(self, own: _Buffers, layer: Layer) -> None:
+        self._add_and_project(own, layer.mlp_in, own.hidden)
+        levels = arithmetic.NEGATIVE_LEVELS, arithmetic.LEAST_ACTIVATED_STEP
+        kernels.activate_and_round(self._curve, *levels, own.hidden, own.activated, own.steps)
+        kernels.multiply(own.activated, own.steps, *layer.mlp_out, own.added, 0)
+
+    def _add_and_project(self, own: _Buffers, product: Product, out: np.ndarray) -> None:
+        step = arithmetic.NORMALISED_STEP
+        kernels.add_and_normalise(own.added, self._epsilon, step, own.x, own.rounded, own.steps)
+        kernels.multiply(own.rounded, own.steps, *product, out, 0)
