@@ -107,7 +107,7 @@ def against_numpy(found):
     estimator = distlda.CsGMLDA(**chosen).fit(features, lists)
     tags, groups = tag_matrix(lists, estimator.classes_), learnt_groups(estimator)
     rows = Rows(features, tags, np.arange(len(lists), dtype=np.uint64))
-    rows = METHOD.transform(rows, estimator.arrays_["projection"])
+    rows = METHOD.transform(rows, estimator.arrays_)
     steps = CsGmSteps(Settings(**estimator.settings_), tags.shape[1], len(groups) - 1)
     model = steps.assemble(*groups.values())
     dense = twins.densify(model, np.float32)
@@ -152,7 +152,7 @@ def traffic(found):
             rows = METHOD.partition_rows(size, chosen, 2)
             with Engine() as engine:
                 groups = {name: constant(one) for name, one in learnt_groups(estimator).items()}
-                projection = constant(estimator.arrays_["projection"])
+                projection = constant({"projection": estimator.arrays_["projection"]})
                 partitions = [
                     task(
                         METHOD.transform,

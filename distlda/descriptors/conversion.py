@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 
 from distlda.descriptors import codebook
 from distlda.descriptors.settings import ConversionSettings
-from distlda.engine.checkpoints import Parts
+from distlda.engine.checkpoints import Groups
 from distlda.engine.engine import Engine
 from distlda.engine.fence import without_wild_rows
 from distlda.engine.identity import in_sample
@@ -179,9 +179,9 @@ def fit(
     theirs: DescriptorSpec,
     counts: bool,
     settings: ConversionSettings,
-) -> Parts:
+) -> Groups:
     """Each partition gives `Stored`."""
-    parts: Parts = {}
+    parts: Groups = {}
     most = codebook.MOST_CODEWORDS if counts else HISTOGRAM_CODEWORDS
     for number, block_spec in enumerate(ours.blocks):
         if (
@@ -205,7 +205,7 @@ def fit(
     return parts
 
 
-def make(parts: Parts, **options: Any) -> Delayed:
+def make(parts: Groups, **options: Any) -> Delayed:
     """A task that gives the `Conversion`."""
     return task(_make, *parts.values(), names=list(parts), **options)
 

@@ -13,6 +13,15 @@ from distlda.storage.arrays import Dimensions, read_group, write_group
 Groups = dict[str, Delayed]  # each gives a dict of arrays
 
 
+def as_one(groups: Groups) -> Delayed:
+    """One task that gives all the groups, by name."""
+    return task(_by_name, *groups.values(), names=list(groups))
+
+
+def _by_name(*groups: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    return dict(zip(names, groups, strict=True))
+
+
 def save_groups(groups: Groups, urls: Mapping[str, str], dimensions: Dimensions) -> list[Delayed]:
     return [
         task(_save, group, url=urls[name], dimensions=dimensions) for name, group in groups.items()
@@ -21,9 +30,6 @@ def save_groups(groups: Groups, urls: Mapping[str, str], dimensions: Dimensions)
 
 def _save(arrays: dict[str, Any], url: str, dimensions: Dimensions) -> None:
     write_group(url, arrays, dimensions)
-
-
-Parts = Groups  # until descriptors/ and pipeline/ have switched
 
 
 class Checkpoints:

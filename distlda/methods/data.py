@@ -39,6 +39,13 @@ class Examples(NamedTuple):
     names: np.ndarray | None  # float32 (tags, width): features @ names.T are cosines
     untagged: Rows  # some images whose tags are unknown; there may be none
 
+    @property
+    def size(self) -> "Size":
+        """As if these were the whole training set."""
+        (images, width), untagged = self.rows.features.shape, len(self.untagged.identity)
+        tag_images = self.rows.tags.sum(axis=0)
+        return Size(images, width, tag_images, 4 * width, untagged, images, self.names is not None)
+
     def take(self, which: np.ndarray) -> "Examples":
         return self._replace(rows=self.rows.take(which), family=self.family[which])
 
@@ -59,6 +66,12 @@ class Size(NamedTuple):
     row_bytes: int
     untagged_images: int
     sample_images: int  # about how many of the images a search sees
+    has_names: bool = False
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the sample leaves images out."""
+        return self.images > self.sample_images
 
     @property
     def tags(self) -> int:

@@ -5,7 +5,7 @@ A method is of one of three kinds, by how its model comes from the images: `Dire
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -46,6 +46,10 @@ class Method:
     def open_settings(self, settings: Any) -> Sequence[str]:
         """The names of the settings that a search may move."""
         return settings.left_open()
+
+    def search_start(self, size: Size, settings: Any) -> Any:
+        """Open settings set to where their search starts, if that depends on the set."""
+        return settings
 
     def while_searching(self, settings: Any) -> Any:
         """The settings that a search tries in place of these, if these are too slow."""
@@ -107,11 +111,22 @@ class DirectMethod(Method):
         return {}
 
 
+class UntaggedSteps(Protocol):
+    """One EM pass over images whose tags are hidden. It adds the group "untagged" to a model."""
+
+    columns: ClassVar[int]  # how many arrays `expect` gives
+
+    def start(self, model: Model, untagged: Rows) -> Any:
+        """What `expect` needs, from the model of the tagged images and a sample of the others."""
+
+    def expect(self, start: Any, rows: Rows) -> list[np.ndarray]: ...
+
+    def maximise(self, *sums: np.ndarray) -> Arrays: ...
+
+
 class EmMethod(Method):
     """Its settings include `topics` and `iterations`, and `keep` if it uses tags."""
 
-    # The groups that `start` settles and EM leaves alone.
-    FIXED_GROUPS: ClassVar[tuple[str, ...]] = ()
     # The settings that only scoring reads, which can be searched again on a finished model.
     SCORING_SETTINGS: ClassVar[tuple[str, ...]] = ()
     CONVERGED: ClassVar[float] = 1e-5  # the objective's relative change
@@ -120,8 +135,10 @@ class EmMethod(Method):
         # With one topic nothing is hidden, and every iteration gives the same model.
         return 12 if settings.topics > 1 else 1
 
-    def start(self, examples: Examples, prepared: Any, fit: np.ndarray, settings: Any) -> Model:
-        """The fixed groups, and EM's seed as the group "shared", from the rows in `fit`."""
+    def start(
+        self, examples: Examples, size: Size, prepared: Any, fit: np.ndarray, settings: Any
+    ) -> Model:
+        """From the rows in `fit`: EM's seed as the group "shared", and any that stay fixed."""
         raise NotImplementedError
 
     def steps(self, size: Size, settings: Any) -> "Steps":
@@ -131,13 +148,18 @@ class EmMethod(Method):
         """How many images one E-step task may take."""
         raise NotImplementedError
 
-    def transform(self, rows: Rows, *fixed: Arrays) -> Rows:
+    def transform(self, rows: Rows, fixed: Model) -> Rows:
         """The rows as the steps take them."""
         return rows
 
-    def make_scoring_trial(self, assembled: Any, features: Block, settings: Any) -> Trial:
-        """A function that scores transformed features by a model from `Steps.assemble`."""
+    def make_scoring_trial(
+        self, fixed: Model, assembled: Any, features: Block, settings: Any
+    ) -> Trial:
+        """A function that scores the features by a model from `Steps.assemble`."""
         raise NotImplementedError
+
+    def untagged_steps(self, settings: Any) -> UntaggedSteps | None:
+        return None
 
 
 class Blend(Method):

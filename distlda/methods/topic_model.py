@@ -148,7 +148,9 @@ class TopicMethod(EmMethod):
 
         return score
 
-    def start(self, examples: Examples, prepared: Any, fit: np.ndarray, settings: Any) -> Model:
+    def start(
+        self, examples: Examples, size: Size, prepared: Any, fit: np.ndarray, settings: Any
+    ) -> Model:
         return {"shared": self.Steps(settings).seed(examples.rows.take(fit))}
 
     def steps(self, size: Size, settings: Any) -> TopicSteps:
@@ -158,7 +160,9 @@ class TopicMethod(EmMethod):
         most_rows = min(GAMMAS_AT_ONCE // settings.topics, 2**26 // size.row_bytes)
         return size.even_rows(most_rows, slots)
 
-    def make_scoring_trial(self, assembled: Any, features: Block, settings: Any) -> Trial:
+    def make_scoring_trial(
+        self, fixed: Model, assembled: Any, features: Block, settings: Any
+    ) -> Trial:
         return lambda tried: self.Steps(tried).score(assembled, features)
 
     def make_scorer(self, model: Model, settings: Any) -> Scorer:

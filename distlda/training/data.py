@@ -37,12 +37,11 @@ class TrainingSet:
     @property
     def size(self) -> Size:
         counts = (self.images, self.width, self.tag_images, self.row_bytes, self.untagged_images)
-        return Size(*counts, sample_images=min(self.images, SAMPLE_ROWS))
+        return Size(*counts, min(self.images, SAMPLE_ROWS), has_names=self.names is not None)
 
     @property
     def is_sampled(self) -> bool:
-        """Whether the sample leaves images out."""
-        return self.images > SAMPLE_ROWS
+        return self.size.is_sampled
 
     def has_names_for(self, method: Method) -> bool:
         return method.READS_NAMES and self.names is not None

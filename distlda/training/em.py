@@ -1,23 +1,28 @@
 """Fitting by EM on all the images, with one fold of the sample held out to choose the iteration."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
 
-from distlda.engine.checkpoints import Checkpoints
+from distlda.engine.adding import add_up
+from distlda.engine.checkpoints import Checkpoints, as_one
 from distlda.engine.em import Schedule, run_em
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import pick, task
 from distlda.evaluation.metrics import accuracy
-from distlda.methods.data import Rows
-from distlda.methods.interface import EmMethod, Model
+from distlda.methods.data import Rows, Size
+from distlda.methods.interface import EmMethod, Model, UntaggedSteps
 from distlda.storage.arrays import Arrays
 from distlda.training.data import TrainingSet
 from distlda.training.fitted import Fitted, held_out_scores
 from distlda.training.sample import FOLDS, Sample, hold_out, may_fit
 from distlda.training.search import choose_settings, climb
+
+# The features, or the scores, that one task holds of the untagged images.
+UNTAGGED_VALUES = 2**23
 
 
 def fit_by_em(
@@ -29,50 +34,80 @@ def fit_by_em(
     saved: Checkpoints,
 ) -> Fitted:
     choice = choose_settings(engine, method, data.size, sample, given, saved)
-    settings, held_out, sampled = choice.settings, choice.held_out, data.is_sampled
     if "start" not in saved.state:
-        options = {"method": method, "settings": settings, "sampled": sampled}
+        options = {"method": method, "settings": choice.settings, "size": data.size}
         (start,) = engine.persist(task(_start, sample, choice.prepared, **options))
-        groups = (*method.FIXED_GROUPS, "shared")
+        (groups,) = engine.compute(task(list, start))
         saved.commit(start={name: saved.save({name: pick(start, name)}) for name in groups})
     saved_as = saved.state["start"]
-    fixed = {
-        name: engine.persist(saved.load(saved_as[name])[name])[0] for name in method.FIXED_GROUPS
-    }
+    fixed = {name: saved.load(at)[name] for name, at in saved_as.items() if name != "shared"}
 
-    def transformed(rows: Delayed) -> Delayed:
-        return task(method.transform, rows, *fixed.values())
+    fitted = Fitted(fixed, choice.settings, choice.held_out)
+    if data.size.can_be_judged or not method.USES_TAGS:
+        fitted = _iterate(engine, method, data, sample, fitted, given, saved)
+    if (steps := method.untagged_steps(fitted.settings)) is not None:
+        fitted = _add_untagged(engine, steps, data, sample, fitted)
+    by_topics = {"accuracy_by_topics": choice.accuracy_by_topics} if method.USES_TAGS else {}
+    return replace(fitted, report=fitted.report | by_topics)
 
+
+def _iterate(
+    engine: Engine,
+    method: EmMethod,
+    data: TrainingSet,
+    sample: Delayed,
+    started: Fitted,
+    given: Any,
+    saved: Checkpoints,
+) -> Fitted:
+    """EM over the tagged images. `started` holds the groups that stay fixed."""
+    settings, held_out = started.settings, started.held_out
+    (fixed,) = engine.persist(as_one(started.groups))
     partitions = data.partitions(method.partition_rows(data.size, settings, engine.slots))
-    all_rows = fit_rows = [transformed(rows) for rows in partitions]
-    judge = held_rows = None
+    all_rows = fit_rows = [task(method.transform, rows, fixed) for rows in partitions]
+    judge = None
     if _needs_judge(method, settings, data):
         (held,) = engine.persist(task(hold_out, sample))
-        allowed = engine.persist(*(task(may_fit, rows, held) for rows in partitions))
+        allowed = engine.persist_dealt([task(may_fit, rows, held) for rows in partitions])
         # If all images are alike, holding one out would leave none.
         if any(engine.compute(*(task(np.any, mask) for mask in allowed))):
             fit_rows = [task(Rows.take, *pair) for pair in zip(all_rows, allowed, strict=True)]
-            (held_rows,) = engine.persist(transformed(task(_first_fold, sample)))
-            judge = partial(task, _accuracy, held_rows, method=method, settings=settings)
+            judge = partial(task, _accuracy, sample, fixed, method=method, settings=settings)
     if engine.can_cache(data.images * data.row_bytes):
         fit_rows = engine.persist_dealt(fit_rows)
 
     stop_early = settings.iterations is None
     iterations = method.most_iterations(settings) if stop_early else settings.iterations
-    steps = method.steps(data.size, settings)
+    steps, seed = method.steps(data.size, settings), saved.state["start"]["shared"]
     schedule = Schedule(iterations, stop_early, judge, method.CONVERGED)
-    outcome = run_em(engine, steps, saved, saved_as["shared"], fit_rows, all_rows, schedule)
+    outcome = run_em(engine, steps, saved, seed, fit_rows, all_rows, schedule)
 
-    if held_rows is not None and sampled:
+    if judge is not None and data.is_sampled:
         # The search's models saw far fewer images than this one, so their scores say little of it.
         best = task(steps.assemble, *outcome.best.values())
-        still_open = method.open_settings(given.having(topics=settings.topics))
-        names = [name for name in still_open if name in method.SCORING_SETTINGS]
+        (candidate,) = method.candidates(data.size, given.having(topics=settings.topics))
+        names = [
+            name for name in method.open_settings(candidate) if name in method.SCORING_SETTINGS
+        ]
         options = {"method": method, "settings": settings, "names": names}
-        (judged,) = engine.persist(task(_judge_again, sample, held_rows, best, **options))
+        (judged,) = engine.persist(task(_judge_again, sample, fixed, best, **options))
         (settings,), held_out = engine.compute(pick(judged, 0)), pick(judged, 1)
-    by_topics = {"accuracy_by_topics": choice.accuracy_by_topics} if method.USES_TAGS else {}
-    return Fitted(fixed | outcome.final, settings, held_out, outcome.report | by_topics)
+    return Fitted(started.groups | outcome.final, settings, held_out, outcome.report)
+
+
+def _add_untagged(
+    engine: Engine, steps: UntaggedSteps, data: TrainingSet, sample: Delayed, fitted: Fitted
+) -> Fitted:
+    groups = dict(zip(fitted.groups, engine.persist(*fitted.groups.values()), strict=True))
+    (start,) = engine.persist(task(steps.start, as_one(groups), task(_untagged, sample)))
+    most_rows = UNTAGGED_VALUES // max(data.width, data.size.tags)
+    terms = [task(steps.expect, start, rows) for rows in data.untagged_partitions(most_rows)]
+    sums = add_up(engine, terms, steps.columns, "Untagged images")
+    return replace(fitted, groups=groups | {"untagged": task(steps.maximise, *sums)})
+
+
+def _untagged(sample: Sample) -> Rows:
+    return sample.examples.untagged
 
 
 def _needs_judge(method: EmMethod, settings: Any, data: TrainingSet) -> bool:
@@ -82,25 +117,25 @@ def _needs_judge(method: EmMethod, settings: Any, data: TrainingSet) -> bool:
     return has_choice or data.is_sampled
 
 
-def _start(sample: Sample, prepared: Any, method: EmMethod, settings: Any, sampled: bool) -> Model:
+def _start(sample: Sample, prepared: Any, method: EmMethod, settings: Any, size: Size) -> Model:
     # A start fits its own rows too well, so those that will calibrate the model stay out of it.
-    fit = sample.fold != 0 if sampled else np.ones(len(sample.fold), bool)
-    return method.start(sample.examples, prepared, fit, settings)
+    fit = sample.fold != 0 if size.is_sampled else np.ones(len(sample.fold), bool)
+    return method.start(sample.examples, size, prepared, fit, settings)
 
 
-def _first_fold(sample: Sample) -> Rows:
-    return sample.rows.take(sample.first_fold)
-
-
-def _accuracy(held: Rows, assembled: Any, method: EmMethod, settings: Any) -> float:
-    trial = method.make_scoring_trial(assembled, held.features, settings)
+def _accuracy(
+    sample: Sample, fixed: Model, assembled: Any, method: EmMethod, settings: Any
+) -> float:
+    held = sample.rows.take(sample.first_fold)
+    trial = method.make_scoring_trial(fixed, assembled, held.features, settings)
     return accuracy(trial(settings), held.tags)
 
 
 def _judge_again(
-    sample: Sample, held: Rows, assembled: Any, method: EmMethod, settings: Any, names: list[str]
+    sample: Sample, fixed: Model, assembled: Any, method: EmMethod, settings: Any, names: list[str]
 ) -> tuple[Any, Arrays]:
-    trial = method.make_scoring_trial(assembled, held.features, settings)
+    held = sample.rows.take(sample.first_fold)
+    trial = method.make_scoring_trial(fixed, assembled, held.features, settings)
     if names:
         settings = climb(
             settings, names, lambda tried: trial(method.while_searching(tried)), held.tags, None

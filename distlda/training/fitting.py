@@ -1,6 +1,6 @@
 """Training any method: draw a sample, choose settings on it, fit every image, and calibrate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,8 @@ def train_method(
 ) -> Trained:
     """`saved` must have the dimensions `dimensions_of(method)`, as must the groups when saved."""
     data.check_trainable(method)
+    if not method.READS_NAMES:
+        data = replace(data, names=None)
     data, is_learnt = keep_learnable_tags(data, method)
     (sample,) = engine.persist(draw_sample(data, method))
     (guards,) = engine.persist(task(_guards, sample, is_learnt=is_learnt))

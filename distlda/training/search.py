@@ -77,7 +77,7 @@ def choose_settings(
     candidates = method.candidates(size, given)
     prepared = task(_prepare, sample, method=method, settings=given)
     if not method.USES_TAGS or not size.can_be_judged:
-        return Choice(candidates[0].filled(), prepared, None, {})
+        return Choice(method.search_start(size, candidates[0]).filled(), prepared, None, {})
 
     # By each candidate's position, as text because the state is JSON.
     searched: dict[str, Any] = saved.state.get("searched", {})
@@ -87,7 +87,8 @@ def choose_settings(
         log.info("Choosing settings on held-out images.")
         (prepared,) = engine.persist(prepared)
     searches = [
-        task(_search, sample, prepared, method=method, settings=candidates[at]) for at in waiting
+        task(_search, sample, prepared, method=method, size=size, settings=candidates[at])
+        for at in waiting
     ]
     for position, (result, held_out) in engine.stream(searches):
         at = waiting[position]
@@ -136,7 +137,7 @@ def _make_trial(sample: Sample, prepared: Any, method: Method, settings: Any) ->
 
 
 def _search(
-    sample: Sample, prepared: Any, method: Method, settings: Any
+    sample: Sample, prepared: Any, method: Method, size: Size, settings: Any
 ) -> tuple[dict[str, Any], Arrays | None]:
     """The best settings as JSON, and their held-out scores if those cover every tag."""
     rows = _judged_rows(sample)
@@ -144,10 +145,11 @@ def _search(
     has_every_tag = len(tags) == sample.rows.tags.shape[1]
     if not has_every_tag:
         sample = sample._replace(examples=sample.examples.take_tags(tags))
+    names, settings = method.open_settings(settings), method.search_start(size, settings)
     trial = _make_trial(sample, prepared, method, settings)
     found = climb(
         settings,
-        method.open_settings(settings),
+        names,
         lambda tried: trial(method.while_searching(tried)),
         sample.rows.tags[rows],
         sample.fold[rows],

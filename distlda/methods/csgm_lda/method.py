@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from distlda.methods.csgm_lda.odds import OddsScorer
+from distlda.methods import names
+from distlda.methods.csgm_lda import naming
 from distlda.methods.csgm_lda.parameters import DIMENSIONS, TINY, Parameters, assemble, project
-from distlda.methods.csgm_lda.scoring import scorer_for
-from distlda.methods.csgm_lda.settings import TEMPERATURES, Settings
+from distlda.methods.csgm_lda.scoring import Images, Scoring
+from distlda.methods.csgm_lda.settings import SCORING_SETTINGS, Settings
 from distlda.methods.data import Examples, Rows, Size
-from distlda.methods.interface import EmMethod, Model, Scorer, Topics, Trial
+from distlda.methods.interface import EmMethod, Model, Scorer, Topics, Trial, UntaggedSteps
 from distlda.methods.settings import topic_counts
 from distlda.storage.arrays import Arrays
 
@@ -19,28 +21,74 @@ __all__ = ["METHOD", "Settings"]
 
 TOPIC_COUNTS = (1, 4, 16, 64, 256)
 IMAGES_PER_TOPIC = 30
+LEAST_UNTAGGED = 100
 PARTITION_FEATURE_BYTES = 128 * 2**20
 PARTITION_SUMS_BYTES = 256 * 2**20
 
 
-def _assemble(model: Model, settings: Settings) -> Parameters:
+def _assemble(model: Model, settings: Settings) -> Parameters | None:
+    """None if there was no tagged image."""
+    if "shared" not in model:
+        return None
     ranges = [model[f"block-{i}"] for i in range(sum(name.startswith("block-") for name in model))]
     return assemble(model["shared"], ranges, settings.value("tag_smoothing"))
+
+
+def _fit_names(examples: Examples, size: Size | None = None) -> Arrays | None:
+    if examples.names is None:
+        return None
+    return names.fit_names(examples, size or examples.size)
 
 
 def _components(size: Size, settings: Settings) -> int:
     return min(settings.components, size.width) if settings.whiten else size.width
 
 
+@dataclass(frozen=True)
+class _Untagged:
+    settings: Settings
+    columns: ClassVar[int] = 4
+
+    def start(self, model: Model, untagged: Rows) -> tuple[Model, Scoring, np.ndarray]:
+        scoring = Scoring(_assemble(model, self.settings), self.settings)
+        fixed = {name: model[name] for name in ("projection", "names")}
+        images = Images.of(untagged.features, fixed)
+        assert images.prior is not None
+        return fixed, scoring, naming.sure_log_odds(scoring(images, self.settings), images.prior)
+
+    def expect(self, start: tuple[Model, Scoring, np.ndarray], rows: Rows) -> list[np.ndarray]:
+        fixed, scoring, sure = start
+        images = Images.of(rows.features, fixed)
+        return naming.expect_untagged(images.v, scoring(images, self.settings), sure)
+
+    def maximise(self, *sums: np.ndarray) -> Arrays:
+        return naming.maximise_untagged(*sums)
+
+
 class CsGmLda(EmMethod):
     Settings = Settings
-    DIMENSIONS = DIMENSIONS
-    FIXED_GROUPS = ("projection",)
-    SCORING_SETTINGS = TEMPERATURES
+    DIMENSIONS: ClassVar = {**DIMENSIONS, **naming.DIMENSIONS, **names.DIMENSIONS}
+    READS_NAMES = True
+    SCORING_SETTINGS = SCORING_SETTINGS
 
     def candidates(self, size: Size, settings: Any) -> list[Any]:
         counts = topic_counts(size, settings.topics, TOPIC_COUNTS, IMAGES_PER_TOPIC)
+        if not size.has_names:
+            settings = settings.having(name_prior=settings.value("name_prior"))
+        if not size.has_names or size.untagged_images < LEAST_UNTAGGED or size.is_sampled:
+            settings = settings.having(untagged_weight=0.0)
         return [settings.having(topics=count) for count in counts]
+
+    def search_start(self, size: Size, settings: Any) -> Any:
+        if not size.has_names:
+            return settings
+        # A few images tell a tag apart only along the directions in which images differ most.
+        ridge = float(np.clip(1000 / max(1, size.images), 0.3, 10))
+        starts = {"whitening_ridge": ridge, "offset_prior": 20.0}
+        starts["temperature"] = float(np.interp(ridge, (0.3, 10), (2.5, 1.0)))
+        return settings.having(
+            **{name: starts[name] for name in starts.keys() & settings.left_open()}
+        )
 
     def open_settings(self, settings: Any) -> Sequence[str]:
         idle = set() if settings.whiten else {"whitening_ridge"}
@@ -49,25 +97,31 @@ class CsGmLda(EmMethod):
         return [name for name in settings.left_open() if name not in idle]
 
     def while_searching(self, settings: Any) -> Any:
-        return settings.having(scoring="odds")
+        return settings.having(scoring="odds", untagged_weight=0.0)
 
     def prepare(self, examples: Examples, settings: Any) -> Any:
         from distlda.methods.csgm_lda.start import reduce_features
 
-        return reduce_features(examples.rows.features, settings)
+        return reduce_features(
+            np.vstack([examples.rows.features, examples.untagged.features]), settings
+        )
 
     def make_trial(
         self, examples: Examples, prepared: Any, fit: np.ndarray, judge: np.ndarray, settings: Any
     ) -> Trial:
         from distlda.methods.csgm_lda.trials import FoldModel
 
-        return FoldModel(examples.rows, prepared, fit, judge, settings).log_odds
+        prior = _fit_names(examples.take(fit))
+        return FoldModel(examples, prepared, fit, judge, prior, settings).log_odds
 
-    def start(self, examples: Examples, prepared: Any, fit: np.ndarray, settings: Any) -> Model:
+    def start(
+        self, examples: Examples, size: Size, prepared: Any, fit: np.ndarray, settings: Any
+    ) -> Model:
         from distlda.methods.csgm_lda.start import make_start
 
         projection, seed = make_start(prepared, fit, settings)
-        return {"projection": projection, "shared": seed}
+        prior = _fit_names(examples.take(fit), size)
+        return {"projection": projection, "shared": seed} | ({"names": prior} if prior else {})
 
     def steps(self, size: Size, settings: Any) -> Any:
         from distlda.methods.csgm_lda.steps import CsGmSteps, count_ranges
@@ -87,25 +141,31 @@ class CsGmLda(EmMethod):
         by_sums = pairs * size.images // size.tag_uses
         return max(1, min(rows, math.ceil(size.images / slots), by_sums))
 
-    def transform(self, rows: Rows, *fixed: Arrays) -> Rows:
-        return rows._replace(features=project(rows.features, *fixed))
+    def transform(self, rows: Rows, fixed: Model) -> Rows:
+        return rows._replace(features=project(rows.features, fixed["projection"]))
 
-    def make_scoring_trial(self, assembled: Any, features: Any, settings: Any) -> Trial:
-        odds = OddsScorer(assembled, settings.value("tag_smoothing"))
+    def make_scoring_trial(
+        self, fixed: Model, assembled: Any, features: Any, settings: Any
+    ) -> Trial:
+        images = Images.of(features, fixed)
+        scorings = {
+            rule: Scoring(assembled, settings.having(scoring=rule))
+            for rule in {"odds", settings.scoring}
+        }
+        return lambda tried: scorings[tried.scoring](images, tried)
 
-        def score(tried: Settings) -> np.ndarray:
-            if tried.scoring != "odds":
-                return scorer_for(assembled, tried)(features)
-            return odds(features, *map(tried.value, TEMPERATURES))
-
-        return score
+    def untagged_steps(self, settings: Any) -> UntaggedSteps | None:
+        return _Untagged(settings) if settings.untagged_weight else None
 
     def make_scorer(self, model: Model, settings: Any) -> Scorer:
-        score, projection = scorer_for(_assemble(model, settings), settings), model["projection"]
-        return lambda features: score(project(features, projection))
+        scoring = Scoring(_assemble(model, settings), settings)
+        kept = {name: model[name] for name in ("projection", "names", "untagged") if name in model}
+        return lambda features: scoring(Images.of(features, kept), settings, kept.get("untagged"))
 
-    def make_topics(self, model: Model, settings: Any) -> Topics:
+    def make_topics(self, model: Model, settings: Any) -> Topics | None:
         parameters, projection = _assemble(model, settings), model["projection"]
+        if parameters is None:
+            return None
 
         def fit(features: np.ndarray) -> np.ndarray:
             return parameters.topic_fit(project(features, projection))

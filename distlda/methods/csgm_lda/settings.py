@@ -7,6 +7,8 @@ from pydantic import Field
 from distlda.methods.settings import MAX_TOPICS, MethodSettings
 
 TEMPERATURES = ("temperature", "topic_temperature")
+# Those that only scoring reads, so that changing them needs no new fit.
+SCORING_SETTINGS = (*TEMPERATURES, "name_prior")
 
 
 class Settings(MethodSettings):
@@ -14,6 +16,7 @@ class Settings(MethodSettings):
         "temperature": (2.5, 1.4),
         "topic_temperature": (10.0, 1.7),
         "whitening_ridge": (0.3, 2.5),
+        "name_prior": (25.0, 4.0),
         "mean_prior": (60.0, 4.0),
         "offset_prior": (3.0, 3.0),
         "variance_prior": (1000.0, 10.0),
@@ -68,6 +71,13 @@ class Settings(MethodSettings):
     )
     tag_smoothing: float | None = Field(
         None, ge=0, description="The prior count added to a topic's tags."
+    )
+
+    name_prior: float | None = Field(
+        None, gt=0, description="The number of a tag's examples at which its name counts half."
+    )
+    untagged_weight: float = Field(
+        0.15, ge=0, description="The weight of what untagged images teach; 0 leaves them out."
     )
 
     scoring: Literal["odds", "monte-carlo"] = Field(

@@ -18,7 +18,11 @@ KMEANS_ROUNDS = 20
 class Reduced(NamedTuple):
     centre: np.ndarray  # (F,)
     axes: np.ndarray  # (F, D)
-    coordinates: np.ndarray  # (N, D), of the sample
+    coordinates: np.ndarray  # (N, D), of the sample's tagged images and then of the untagged
+
+    def without_judged(self, fit: np.ndarray) -> np.ndarray:
+        """The coordinates of the tagged images in the mask `fit`, and of all the untagged."""
+        return self.coordinates[np.append(fit, np.ones(len(self.coordinates) - len(fit), bool))]
 
 
 class Clusters(NamedTuple):
@@ -33,7 +37,7 @@ def reduce_features(features: np.ndarray, settings: Settings) -> Reduced:
     # Whitening rotates anyway, so principal components matter only where some are left out.
     if not settings.whiten or len(centre) <= settings.components:
         return Reduced(centre, np.eye(len(centre), dtype=np.float32), centred)
-    axes = _principal_axes(centred, min(settings.components, len(features) - 1, len(centre)))
+    axes = _principal_axes(centred, min(settings.components, max(1, len(features) - 1)))
     return Reduced(centre, axes, centred @ axes)
 
 
@@ -90,7 +94,7 @@ def seed_model(clusters: Clusters, basis: np.ndarray, settings: Settings) -> Arr
 
 def make_start(reduced: Reduced, fit: np.ndarray, settings: Settings) -> tuple[Arrays, Arrays]:
     """The projection, and the seed of EM, from the rows in the mask `fit`."""
-    clusters = cluster(reduced.coordinates[fit], settings.topics or 1, settings)
+    clusters = cluster(reduced.without_judged(fit), settings.topics or 1, settings)
     basis = clusters.directions * whitening_gain(clusters, settings)
     projection = {"centre": reduced.centre, "basis": reduced.axes @ basis}
     return projection, seed_model(clusters, basis, settings)

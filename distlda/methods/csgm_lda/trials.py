@@ -7,37 +7,56 @@ from typing import Any
 
 import numpy as np
 
-from distlda.methods.csgm_lda.odds import OddsScorer
+from distlda.methods.csgm_lda import naming
 from distlda.methods.csgm_lda.parameters import Parameters
-from distlda.methods.csgm_lda.scoring import scorer_for
-from distlda.methods.csgm_lda.settings import TEMPERATURES, Settings
+from distlda.methods.csgm_lda.scoring import Images, Scoring
+from distlda.methods.csgm_lda.settings import SCORING_SETTINGS, Settings
 from distlda.methods.csgm_lda.start import Reduced, cluster, seed_model, whitening_gain
 from distlda.methods.csgm_lda.steps import CsGmSteps, count_ranges, infer, statistics
-from distlda.methods.data import Rows
+from distlda.methods.data import Examples
+from distlda.methods.names import name_log_odds
+from distlda.storage.arrays import Arrays
 
 
 class FoldModel:
     """One split's model, refitting only the stages that a change of settings reaches."""
 
     def __init__(
-        self, rows: Rows, reduced: Reduced, fit: np.ndarray, judge: np.ndarray, settings: Settings
+        self,
+        examples: Examples,
+        reduced: Reduced,
+        fit: np.ndarray,
+        judge: np.ndarray,
+        names: Arrays | None,
+        settings: Settings,
     ) -> None:
-        self._clusters = cluster(reduced.coordinates[fit], settings.topics or 1, settings)
-        turned = reduced.coordinates @ self._clusters.directions
-        self._fit, self._judge = rows._replace(features=turned).take(fit), turned[judge]
+        self._clusters = cluster(reduced.without_judged(fit), settings.topics or 1, settings)
+        turned = reduced.coordinates[: len(fit)] @ self._clusters.directions
+        self._fit, self._judge = examples.rows._replace(features=turned).take(fit), turned[judge]
+        self._names = names
+        self._prior = None if names is None else name_log_odds(names, examples.rows.features[judge])
+        self._untagged = (examples.untagged.features, reduced.coordinates[len(fit) :])
         self._ridge: float | None = None
-        self._odds: OddsScorer | None = None
-        self._priors: dict[str, Any] | None = None
+        self._scoring: Scoring | None = None
+        self._fitted_with: dict[str, Any] | None = None
 
-    def model(self, settings: Settings) -> Parameters:
+    def log_odds(self, settings: Settings) -> np.ndarray:
+        fitted_with = settings.model_dump(exclude={*SCORING_SETTINGS, "untagged_weight"})
+        if fitted_with != self._fitted_with:
+            self._fitted_with, self._scoring = fitted_with, None
+            self._scoring = Scoring(self._model(settings), settings)
+        assert self._scoring is not None
+        judged = Images(self._judge * self._gain, self._prior)
+        return self._scoring(judged, settings, self._learn_untagged(self._scoring, settings))
+
+    def _model(self, settings: Settings) -> Parameters:
         tags, (topics, width) = self._fit.tags, self._clusters.centres.shape
         steps = CsGmSteps(
             settings, tags.shape[1], count_ranges(tags.shape[1], topics, tags.nnz, width)
         )
         if self._ridge != settings.value("whitening_ridge"):
             self._ridge = settings.value("whitening_ridge")
-            gain = whitening_gain(self._clusters, settings)
-            self.judged = self._judge * gain
+            self._gain = gain = whitening_gain(self._clusters, settings)
             self._seed = seed_model(self._clusters, self._clusters.directions * gain, settings)
             model = steps.assemble(self._seed)
             rows = self._fit._replace(features=self._fit.features * gain)
@@ -49,12 +68,12 @@ class FoldModel:
             shared, *(steps.maximise_range(s, shared, i) for i, s in enumerate(sums))
         )
 
-    def log_odds(self, settings: Settings) -> np.ndarray:
-        if settings.scoring != "odds":
-            return scorer_for(self.model(settings), settings)(self.judged)
-        priors = settings.model_dump(exclude=set(TEMPERATURES))
-        if priors != self._priors:
-            self._priors, self._odds = priors, None
-            self._odds = OddsScorer(self.model(settings), settings.value("tag_smoothing"))
-        assert self._odds is not None
-        return self._odds(self.judged, *map(settings.value, TEMPERATURES))
+    def _learn_untagged(self, scoring: Scoring, settings: Settings) -> Arrays | None:
+        features, coordinates = self._untagged
+        if self._names is None or not settings.untagged_weight:
+            return None
+        v = coordinates @ (self._clusters.directions * self._gain)
+        prior = name_log_odds(self._names, features)
+        log_odds = scoring(Images(v, prior), settings)
+        sure = naming.sure_log_odds(log_odds, prior)
+        return naming.maximise_untagged(*naming.expect_untagged(v, log_odds, sure))
