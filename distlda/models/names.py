@@ -18,12 +18,13 @@ from distlda.validation import Validated
 
 log = logging.getLogger(__name__)
 
-SENTENCE = "this is a photo of {}."
-# An English sentence around a name in another language changes its meaning. So the sentence counts
-# only where its cosine with the bare name is high: not at all at the first, fully at the second.
-_AGREEMENT = (0.90, 0.925)
-# This encoder reads only English, and reads it far better in a sentence.
-_ENGLISH_ONLY = "siglip"
+# A name's vector is the weighted mean of these texts'. The sentences find a thing that is not a
+# photo's subject. The bare name keeps half the weight, since they are English and it may not be.
+PROMPTS = {"{}": 2, "a photo with {} in it.": 1, "a photo with {} in the background.": 1}
+# The first SigLIP reads only English, and reads it far better in a sentence.
+_SIGLIP_PROMPTS = {"this is a photo of {}.": 1}
+# Each text takes about 30 ms of a core, so more tags than this get only the first prompt.
+MANY_TAGS = 2000
 
 
 class NameSettings(Validated):
@@ -58,23 +59,14 @@ def name_vectors(
     spec: DescriptorSpec, texts: Sequence[str], weights: str | None
 ) -> np.ndarray | None:
     """(texts, width), as `embed_texts` gives them. None if the model has no text tower at hand."""
-    sentences = [SENTENCE.format(text.rstrip(".")) for text in texts]
-    is_english_only = any(block.name == _ENGLISH_ONLY for block in spec.blocks)
-    vectors = _embed(spec, sentences if is_english_only else [*sentences, *texts], weights)
-    if vectors is None or is_english_only:
-        return vectors
-    in_sentence, bare = np.split(vectors, 2)
-    return combine_prompts(bare, in_sentence)
-
-
-def combine_prompts(bare: np.ndarray, in_sentence: np.ndarray) -> np.ndarray:
-    """Their weighted mean, at the length that each row of both has."""
-    length = np.linalg.norm(bare[0])
-    agreement = np.einsum("td,td->t", bare, in_sentence) / length**2
-    # One name says little about its language, and a vocabulary is mostly in one.
-    agreement = (agreement + 2 * np.median(agreement)) / 3
-    mixed = bare + np.interp(agreement, _AGREEMENT, (0, 1))[:, None] * in_sentence
-    return (mixed * length / np.linalg.norm(mixed, axis=1, keepdims=True)).astype(np.float32)
+    prompts = _SIGLIP_PROMPTS if any(b.name == "siglip" for b in spec.blocks) else PROMPTS
+    used = list(prompts)[: 1 if len(texts) > MANY_TAGS else None]
+    vectors = _embed(spec, [p.format(text.rstrip(".")) for p in used for text in texts], weights)
+    if vectors is None:
+        return None
+    by_prompt = vectors.reshape(len(used), len(texts), -1)
+    mixed = np.average(by_prompt, axis=0, weights=[prompts[p] for p in used]).astype(np.float32)
+    return mixed * (np.linalg.norm(by_prompt[0], axis=1) / np.linalg.norm(mixed, axis=1))[:, None]
 
 
 def _embed(spec: DescriptorSpec, texts: list[str], weights: str | None) -> np.ndarray | None:

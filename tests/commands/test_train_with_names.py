@@ -31,15 +31,13 @@ def apt_names(monkeypatch, store):
     features, tags = stored["features"].values, [c.split(";") for c in stored["tags"].values]
 
     def embed(text):
-        has_tag = np.array(
-            [text.removeprefix("this is a photo of ").rstrip(".") in t for t in tags]
-        )
+        has_tag = np.array([text in own for own in tags])
         centred = features - features.mean(axis=0)
         direction = np.linalg.lstsq(centred, has_tag - has_tag.mean(), rcond=1e-2)[0]
         return 0.06 * direction
 
     monkeypatch.setattr(names, "embed_texts", lambda _, texts, __: np.float32([*map(embed, texts)]))
-    monkeypatch.setattr(names, "combine_prompts", lambda bare, _: bare)
+    monkeypatch.setattr(names, "PROMPTS", {"{}": 1})
     return sorted(set().union(*tags) - {""})
 
 

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from distlda.models.names import combine_prompts, phrases
+from distlda.models import names
+from distlda.models.names import phrases
 
 
 @pytest.mark.parametrize(
@@ -27,12 +30,11 @@ def test_tags_of_one_name_are_told_apart_and_a_description_comes_first():
     assert found == ["jaguar (cars)", "jaguar (big cats)", "A red kettle", "owl"]
 
 
-@pytest.mark.parametrize(("cosine", "angle_share"), [(0.95, 0.5), (0.88, 0)])
-def test_the_sentence_counts_only_where_it_keeps_the_names_meaning(cosine, angle_share):
-    def at(angle):
-        return 3 * np.array([[np.cos(angle), np.sin(angle)]])
+@pytest.mark.parametrize(("tags", "angle"), [(2, np.pi / 4), (names.MANY_TAGS + 1, 0)])
+def test_the_bare_name_has_half_the_weight_or_among_very_many_tags_all(monkeypatch, tags, angle):
+    def embed(spec, texts, weights):
+        return np.float32([[0, 3] if "photo" in text else [3, 0] for text in texts])
 
-    angle = np.arccos(cosine)
-    np.testing.assert_allclose(
-        combine_prompts(at(0), at(angle)), at(angle_share * angle), atol=1e-6
-    )
+    monkeypatch.setattr(names, "embed_texts", embed)
+    found = names.name_vectors(SimpleNamespace(blocks=[]), ["{owl}"] * tags, None)
+    np.testing.assert_allclose(found, [[3 * np.cos(angle), 3 * np.sin(angle)]] * tags, rtol=1e-6)
