@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -19,13 +18,12 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.generated import large_photo
-from benchmarks.harness import report, timed
+from benchmarks.harness import EARLIER, earlier_release, report, timed
 from distlda.sources.decoder import decode_pixels
 from distlda.sources.reading import Reading
 from distlda.sources.tables.table import find_table
 
 ROOT = Path(__file__).resolve().parents[1]
-EARLIER = "24477e3"
 SIZE = (196, 196)
 WIDTH = 256
 # Reads the manifest once for each line of its input, and prints the wall and CPU seconds.
@@ -62,16 +60,6 @@ def tag_cells(data):
     return [";".join(f"tag{t}" for t in rng.integers(268, size=1 + n % 8)) for n in range(5000)]
 
 
-def unpack_earlier(work):
-    """The source of the earlier version, or None where this checkout lacks its history."""
-    found = subprocess.run(["git", "archive", EARLIER, "distlda"], cwd=ROOT, capture_output=True)
-    if found.returncode:
-        return None
-    with tarfile.open(fileobj=io.BytesIO(found.stdout)) as archive:
-        archive.extractall(work / EARLIER, filter="data")
-    return work / EARLIER
-
-
 def time_readers(path, versions, repeats):
     """Each version's median wall and CPU seconds. They take turns, each in its own process."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -98,7 +86,7 @@ def time_readers(path, versions, repeats):
 def manifests(work, cells, rows, repeats, kinds):
     images = [f"photos/{n // 1000:04d}/IMG_{n:07d}.jpg" for n in range(rows)]
     table = pa.table({"image": images, "tags": [cells[n % len(cells)] for n in range(rows)]})
-    versions = [ROOT, *filter(None, [unpack_earlier(work)])]
+    versions = [ROOT, *filter(None, [earlier_release(work)])]
     for kind in kinds:
         path = work / f"manifest.{kind}"
         pairs, figures = zip(*table.to_pydict().values(), strict=True), {}

@@ -2,8 +2,10 @@
 
 A floor uses every core. It is decoding and the encoder alone, or else moving the bytes alone and,
 where features are read, the one product of features and tags that any linear method needs.
+The cells go to WORK/timings.csv.
 """
 
+import csv
 import json
 import os
 import subprocess
@@ -20,14 +22,13 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.generated import mixed_photos
 from benchmarks.harness import arguments, flags, fresh, peak_memory, report, timed, with_stand_ins
-from distlda.commands.demo import IMAGES
+from distlda.descriptors.catalogue import DEFAULT
 from distlda.descriptors.encoder import load_encoders
-from distlda.methods.registry import NAMES
 from distlda.sources.decode import decode
 from distlda.storage.store import FeatureStore
 from tests.support.servers import S3Server
 
-DESCRIPTORS = "siglip2 dinov2 lgutv colour dense-sift harris-sift lbp cpam"
+COLUMNS = ("step", "place", "images", "api", "seconds", "floor", "peak_gb")
 CORES = os.cpu_count()
 TAGS = 24
 # The call alone is timed, once its modules are loaded.
@@ -104,12 +105,15 @@ def upload(manifest):
 class Timer:
     """One place, size and interface. Each floor is measured right after its step."""
 
-    def __init__(self, manifest, source, folder, **labels):
-        self.manifest, self.source, self.folder, self.labels = manifest, source, folder, labels
+    def __init__(self, table, manifest, source, folder, **labels):
+        self.table, self.manifest, self.source = table, manifest, source
+        self.folder, self.labels = folder, labels
 
     def time(self, label, floor, name, *words, **options):
         seconds, peak = measure(self.labels["api"], name, words, options)
-        report(label, **self.labels, seconds=seconds, floor=floor(), peak_gb=peak)
+        cells = self.labels | {"seconds": seconds, "floor": floor(), "peak_gb": peak}
+        report(label, **cells)
+        self.table.writerow({"step": label, **cells})
 
     def ingest(self, descriptor):
         store = f"{self.folder}/{descriptor}.store"
@@ -142,42 +146,33 @@ class Timer:
         self.time("run", floor, "run", job)
         self.time("compare", floor, "compare", store, store, out=f"{folder}/compared", **ridge)
 
-    def demo(self):
-        folder = f"{self.folder}/demo"
 
-        def floor():
-            return sum(IMAGES.values()) * encoder_floor(f"{folder}/model.store", self.manifest)[1]
-
-        self.time("demo", floor, "demo", folder)
-
-
-def time_all(found, size, place):
+def time_all(found, table, size, place):
     manifest = mixed_photos(found.data, found.work / "mixed", size)
     source = upload(manifest) if place == "s3" else manifest
     for api in found.apis.split():
         folder = f"s3://bench/{api}-{size}" if place == "s3" else fresh(found.work / "timing")
-        timer = Timer(manifest, source, folder, place=place, images=size, api=api)
+        timer = Timer(table, manifest, source, folder, place=place, images=size, api=api)
         stores = [timer.ingest(descriptor) for descriptor in found.descriptors.split()]
         timer.use(stores[0], found.methods.split())
-        # Its size is fixed.
-        if size < sum(IMAGES.values()) and not found.tiny:
-            timer.demo()
 
 
 if __name__ == "__main__":
     given = arguments(
         __doc__,
         has_tiny=True,
-        sizes="20 2000 20000",
-        places="disk s3",
+        sizes="20 2000",
+        places="disk",
         apis="command python",
-        descriptors=DESCRIPTORS,
-        methods=" ".join(NAMES),
+        descriptors=DEFAULT,
+        methods="auto",
     )
     if with_stand_ins(given).tiny:
         tiny = {"sizes": "20", "places": "disk", "apis": "command", "descriptors": "colour"}
         vars(given).update(tiny, methods="ridge")
-    with ExitStack() as exits:
+    with open(given.work / "timings.csv", "w", newline="") as stream, ExitStack() as exits:
+        table = csv.DictWriter(stream, COLUMNS)
+        table.writeheader()
         if "s3" in given.places:
             server = S3Server(fresh(given.work / "minio"))
             server.start()
@@ -186,4 +181,4 @@ if __name__ == "__main__":
             fsspec.filesystem("s3").mkdir("bench")
         for size in map(int, given.sizes.split()):
             for place in given.places.split():
-                time_all(given, size, place)
+                time_all(given, table, size, place)
