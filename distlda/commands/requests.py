@@ -131,6 +131,7 @@ class Review(Running):
     """Write a page on which to accept and reject a result's suggestions."""
 
     ARGUMENTS = ("out", "page")
+    EXAMPLE = "tags.csv review.html"
     out: Url = argument(_OUT)
     page: Url = argument("The HTML file to write.")
     decisions: Url | None = option(None, "FILE", "Earlier verdicts, which are not asked again.")
