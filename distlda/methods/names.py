@@ -23,7 +23,7 @@ DIMENSIONS = {
     "related_weights": ("tag", "related"),
 }
 # A match of 1 is this much cosine, about its deviation over ordinary photos.
-MATCH_UNIT = 0.017
+MATCH_UNIT = 0.0165
 # What all names have in common is taken out of each. With few tags that would take their meaning
 # too, so the mean counts this many more names of zero.
 _ABSENT_NAMES = 3

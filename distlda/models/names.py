@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # photo's subject. The bare name keeps half the weight, since they are English and it may not be.
 PROMPTS = {"{}": 2, "a photo with {} in it.": 1, "a photo with {} in the background.": 1}
 # The first SigLIP reads only English, and reads it far better in a sentence.
-_SIGLIP_PROMPTS = {"this is a photo of {}.": 1}
+SIGLIP_PROMPTS = {"this is a photo of {}.": 1}
 # Each text takes about 30 ms of a core, so more tags than this get only the first prompt.
 MANY_TAGS = 2000
 
@@ -59,14 +59,13 @@ def name_vectors(
     spec: DescriptorSpec, texts: Sequence[str], weights: str | None
 ) -> np.ndarray | None:
     """(texts, width), as `embed_texts` gives them. None if the model has no text tower at hand."""
-    prompts = _SIGLIP_PROMPTS if any(b.name == "siglip" for b in spec.blocks) else PROMPTS
+    prompts = SIGLIP_PROMPTS if any(b.name == "siglip" for b in spec.blocks) else PROMPTS
     used = list(prompts)[: 1 if len(texts) > MANY_TAGS else None]
     vectors = _embed(spec, [p.format(text.rstrip(".")) for p in used for text in texts], weights)
     if vectors is None:
         return None
     by_prompt = vectors.reshape(len(used), len(texts), -1)
-    mixed = np.average(by_prompt, axis=0, weights=[prompts[p] for p in used]).astype(np.float32)
-    return mixed * (np.linalg.norm(by_prompt[0], axis=1) / np.linalg.norm(mixed, axis=1))[:, None]
+    return np.average(by_prompt, axis=0, weights=[prompts[p] for p in used]).astype(np.float32)
 
 
 def _embed(spec: DescriptorSpec, texts: list[str], weights: str | None) -> np.ndarray | None:

@@ -37,7 +37,7 @@ def apt_names(monkeypatch, store):
         return 0.06 * direction
 
     monkeypatch.setattr(names, "embed_texts", lambda _, texts, __: np.float32([*map(embed, texts)]))
-    monkeypatch.setattr(names, "PROMPTS", {"{}": 1})
+    monkeypatch.setattr(names, "SIGLIP_PROMPTS", {"{}": 1})
     return sorted(set().union(*tags) - {""})
 
 

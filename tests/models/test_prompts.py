@@ -30,11 +30,11 @@ def test_tags_of_one_name_are_told_apart_and_a_description_comes_first():
     assert found == ["jaguar (cars)", "jaguar (big cats)", "A red kettle", "owl"]
 
 
-@pytest.mark.parametrize(("tags", "angle"), [(2, np.pi / 4), (names.MANY_TAGS + 1, 0)])
-def test_the_bare_name_has_half_the_weight_or_among_very_many_tags_all(monkeypatch, tags, angle):
+@pytest.mark.parametrize(("tags", "mean"), [(2, [2, 2]), (names.MANY_TAGS + 1, [4, 0])])
+def test_the_bare_name_has_half_the_weight_or_among_very_many_tags_all(monkeypatch, tags, mean):
     def embed(spec, texts, weights):
-        return np.float32([[0, 3] if "photo" in text else [3, 0] for text in texts])
+        return np.float32([[0, 4] if "photo" in text else [4, 0] for text in texts])
 
     monkeypatch.setattr(names, "embed_texts", embed)
     found = names.name_vectors(SimpleNamespace(blocks=[]), ["{owl}"] * tags, None)
-    np.testing.assert_allclose(found, [[3 * np.cos(angle), 3 * np.sin(angle)]] * tags, rtol=1e-6)
+    np.testing.assert_allclose(found, [mean] * tags)
