@@ -12,7 +12,7 @@ x-locked-down: &locked-down
 x-distlda: &distlda
   <<: *locked-down
   image: distlda
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never
   environment:
     AWS_ENDPOINT_URL: http://minio:9000
     AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?choose a user name for MinIO}
@@ -39,6 +39,8 @@ services:
 
   scheduler:
     <<: *distlda
+    # Only here, because services that build one tag at the same time can fail.
+    build: {context: .., dockerfile: deploy/Dockerfile}
     command: [dask, scheduler, --protocol, tls, --port, "8786", --no-dashboard]
     restart: unless-stopped
 

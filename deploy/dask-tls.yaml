@@ -12,6 +12,7 @@ distributed:
     # Pre-emption kills workers under tasks that did nothing wrong.
     allowed-failures: 10
     # These pages ask for no certificate, so only the health check is served.
+    # kubernetes/cluster.yaml adds the routes that the Dask operator needs.
     http: {routes: [distributed.http.health]}
   worker:
     http: {routes: [distributed.http.health]}

@@ -19,6 +19,10 @@ spec:
         - name: scheduler
           image: &image registry.example.com/distlda:0.1.0
           args: [dask, scheduler, --protocol, tls, --port, "8786", --no-dashboard]
+          env:
+            # The operator has no certificate, so it retires workers and autoscales over HTTP.
+            - name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES
+              value: '["distributed.http.health", "distributed.http.scheduler.api"]'
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
             - {name: http-dashboard, containerPort: 8787, protocol: TCP}
@@ -40,7 +44,7 @@ spec:
         dask.org/component: scheduler
       ports:
         - {name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP}
-        # The operator looks this port up by name. It serves only the health check.
+        # The operator looks this port up by name. network-policy.yaml closes it to others.
         - {name: http-dashboard, port: 8787, targetPort: http-dashboard, protocol: TCP}
   worker:
     replicas: 4

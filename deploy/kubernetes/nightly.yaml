@@ -9,8 +9,7 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 3
-      # A pod that was evicted or killed resumes. One that chose to fail must be seen, and a
-      # second try would pass, since it skips the files known to be corrupt.
+      # A pod that was evicted or killed resumes. One that chose to fail would only fail again.
       podFailurePolicy:
         rules:
           - action: FailJob

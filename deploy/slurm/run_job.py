@@ -7,6 +7,8 @@ import argparse
 import json
 import logging
 import sys
+import threading
+import time
 from pathlib import Path
 
 import dask
@@ -15,13 +17,22 @@ from distributed import Client
 
 import distlda
 
+RESUBMIT_SECONDS = 5
+
+
+def keep_scaled(cluster: SLURMCluster, workers: int) -> None:
+    """Dask replaces a job that has reached its wall time only when it is asked to scale again."""
+    while cluster.status.name == "running":
+        cluster.scale(workers)
+        time.sleep(RESUBMIT_SECONDS)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job")
     parser.add_argument("--workers", type=int, default=10, help="one core and one Slurm job each")
     parser.add_argument("--memory", default="4GB", help="for each worker")
-    parser.add_argument("--walltime", default="04:00:00")
+    parser.add_argument("--walltime", default="04:00:00", help="a job that ends is replaced")
     parser.add_argument("--queue")
     parser.add_argument("--account")
     parser.add_argument("--interface", help="the network between the nodes, such as ib0")
@@ -49,7 +60,7 @@ def main() -> None:
         ) as cluster,
         Client(cluster),
     ):
-        cluster.scale(given.workers)
+        threading.Thread(target=keep_scaled, args=(cluster, given.workers), daemon=True).start()
         try:
             print(json.dumps(distlda.run(given.job)))
         except distlda.DistldaError as error:

@@ -12,8 +12,8 @@ import pytest
 import distlda
 from tests.support.commands import (
     COMMAND,
-    REPOSITORY,
     assert_same_tags,
+    fault_environment,
     finish,
     read_result,
     start,
@@ -33,11 +33,7 @@ STAGES = {
 @pytest.fixture
 def fault(tmp_path):
     (tmp_path / "faults").mkdir()
-    folders = {
-        "PYTHONPATH": str(REPOSITORY / "tests/support/faults"),
-        "FAULT_FOLDER": str(tmp_path / "faults"),
-    }
-    return lambda script="none:1:^$": folders | {"FAULT": script}
+    return lambda script="none:1:^$": fault_environment(tmp_path / "faults", script)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """A real S3 server, and workers that share nothing else with the client."""
 
 import errno
-import subprocess
 import sys
 import time
 
@@ -16,7 +15,6 @@ from distlda.errors import UnreachableError
 from distlda.sources import walk
 from distlda.storage import files
 from tests.support.commands import (
-    REPOSITORY,
     assert_same_tags,
     finish,
     read_result,
@@ -24,7 +22,7 @@ from tests.support.commands import (
     wait_until,
 )
 from tests.support.commands import distlda as command
-from tests.support.servers import SECRET, dask_cluster
+from tests.support.servers import SECRET, dask_cluster, tls_environment
 
 SETTINGS = ("--set", "topics=4", "--set", "iterations=4")
 
@@ -39,17 +37,7 @@ def uploaded(s3, bucket, collection):
 def test_a_tls_cluster_whose_workers_see_no_disk_of_the_client(
     s3, bucket, uploaded, collection, weights, expected, tmp_path, tmp_path_factory, private_mounts
 ):
-    certificates = tmp_path / "certificates"
-    subprocess.run(
-        ["sh", REPOSITORY / "deploy/make-certificates.sh", certificates],
-        check=True,
-        capture_output=True,
-    )
-    tls = {"DASK_CONFIG": str(REPOSITORY / "deploy/dask-tls.yaml")}
-    for role in ("SCHEDULER", "WORKER", "CLIENT"):
-        tls[f"DASK_DISTRIBUTED__COMM__TLS__{role}__CERT"] = str(certificates / "tls.crt")
-        tls[f"DASK_DISTRIBUTED__COMM__TLS__{role}__KEY"] = str(certificates / "tls.key")
-    tls["DASK_DISTRIBUTED__COMM__TLS__CA_FILE"] = str(certificates / "ca.crt")
+    tls = tls_environment(tmp_path / "certificates")
     private = tmp_path_factory.mktemp("private")
     hide = "".join(f"mount -t tmpfs none {folder} && " for folder in (collection, weights, private))
     prefix = [*private_mounts, "sh", "-c", hide + 'exec "$@"', "sh"]

@@ -3,14 +3,26 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
+import sys
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import pytest
 import yaml
 
 import distlda
 from distlda.commands.run import read_job
-from tests.support.commands import REPOSITORY, read_result
+from tests.support.commands import (
+    REPOSITORY,
+    fault_environment,
+    finish,
+    free_port,
+    read_result,
+    wait_until,
+)
+from tests.support.servers import dask_cluster, tls_environment
 
 DEPLOY = REPOSITORY / "deploy"
 
@@ -59,6 +71,7 @@ def test_compose_is_valid_and_publishes_only_minio_on_loopback():
         (name, port["host_ip"]) for name, s in services.items() for port in s.get("ports", ())
     ]
     assert published == [("minio", "127.0.0.1")]
+    assert [service["image"] for service in services.values() if "build" in service] == ["distlda"]
 
 
 def test_kubernetes_resources_are_valid_and_not_root(tmp_path):
@@ -71,14 +84,69 @@ def test_kubernetes_resources_are_valid_and_not_root(tmp_path):
     ]
     (tmp_path / "made.yaml").write_text(yaml.safe_dump_all(resources))
     nightly = DEPLOY / "kubernetes/nightly.yaml"
-    assert (
-        validate("kubernetes-validate", "--strict", tmp_path / "made.yaml", nightly).count("INFO")
-        == 4
-    )
+    others = (tmp_path / "made.yaml", nightly, DEPLOY / "kubernetes/network-policy.yaml")
+    assert validate("kubernetes-validate", "--strict", *others).count("INFO") == 5
     pods.append(
         yaml.safe_load(nightly.read_text())["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     )
     assert all(pod["securityContext"]["runAsNonRoot"] for pod in pods)
+
+
+@pytest.mark.slow
+def test_the_operator_can_scale_a_tls_cluster_and_sees_no_other_page(tmp_path):
+    """The requests are those of dask-kubernetes 2026.3's controller."""
+    cluster = yaml.safe_load((DEPLOY / "kubernetes/cluster.yaml").read_text())["spec"]
+    variables = cluster["scheduler"]["spec"]["containers"][0]["env"]
+    env = tls_environment(tmp_path / "tls") | {one["name"]: one["value"] for one in variables}
+    port = free_port()
+
+    def ask(path, body=None):
+        with urlopen(f"http://127.0.0.1:{port}/{path}", body, timeout=60) as answer:
+            return json.load(answer)
+
+    with dask_cluster(workers=1, env=env, protocol="tls", http_port=port):
+        (worker,) = wait_until(lambda: ask("api/v1/get_workers")["workers"])
+        assert ask("api/v1/adaptive_target") == {"workers": 0}
+        assert "idle_since" in ask("api/v1/check_idle")
+        retired = ask("api/v1/retire_workers", b'{"n": 1}')
+        assert [one["name"] for one in retired.values()] == [worker["name"]]
+        with pytest.raises(HTTPError, match="404"):
+            ask("json/identity.json")
+
+
+@pytest.mark.slow
+def test_the_slurm_recipe_replaces_a_job_that_reaches_its_wall_time(photos, tmp_path):
+    """Two scripts stand in for Slurm. A job's id is that of its process group."""
+    scripts = {
+        "sbatch": 'cp "$1" job.$$; setsid bash job.$$ > log.$$ 2>&1 & echo $! | tee -a submitted',
+        "scancel": 'kill -KILL -- "-$1"',
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    step = 'command = "ingest"\nsource = "photos"\nstore = "store"\ndescriptor = "colour"'
+    (tmp_path / "job.toml").write_text(f"[[step]]\n{step}")
+    env = fault_environment(tmp_path, "pause:2:receipts/") | {
+        "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
+        "HOME": str(tmp_path),
+        "DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "1s",
+    }
+    line = [
+        sys.executable,
+        DEPLOY / "slurm/run_job.py",
+        "job.toml",
+        "--workers=1",
+        "--interface=lo",
+    ]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    running = subprocess.Popen(line, cwd=tmp_path, env=os.environ | env, **pipes)
+    try:
+        wait_until(lambda: (tmp_path / "fired").exists() or running.poll(), seconds=180)
+        os.killpg(int((tmp_path / "submitted").read_text()), signal.SIGKILL)
+    finally:
+        out, _ = finish(running)
+    assert json.loads(out)["steps"][0]["images"] == 40
+    assert len((tmp_path / "submitted").read_text().split()) == 2
 
 
 def test_systemd_units_are_valid(tmp_path):

@@ -29,6 +29,12 @@ def start(*arguments, env=None, **options):
     )
 
 
+def fault_environment(folder, script):
+    """For processes that meet a scripted fault. faults/sitecustomize.py explains the two."""
+    paths = [str(REPOSITORY / "tests/support/faults"), *filter(None, [os.getenv("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(paths), "FAULT_FOLDER": str(folder), "FAULT": script}
+
+
 def finish(process, status=0):
     """Returns standard output, parsed if it is JSON, and standard error."""
     try:

@@ -1,5 +1,7 @@
-"""Real servers on loopback: S3, and a Dask cluster."""
+"""Real servers on loopback: S3, emulators of two more clouds, and a Dask cluster."""
 
+import base64
+import json
 import os
 import shutil
 import signal
@@ -8,7 +10,7 @@ import sys
 import urllib.request
 from contextlib import ExitStack, contextmanager
 
-from tests.support.commands import free_port, is_listening, wait_until
+from tests.support.commands import REPOSITORY, free_port, is_listening, wait_until
 
 SECRET = "loopback-only-secret-3f9a"
 _QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -17,8 +19,9 @@ _QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 class S3Server:
     """MinIO if it is on the PATH, and moto's server if not."""
 
-    def __init__(self, folder):
-        self.port, self._folder, self.is_minio = free_port(), folder, bool(shutil.which("minio"))
+    def __init__(self, folder, may_be_minio=True):
+        self.port, self._folder = free_port(), folder
+        self.is_minio = may_be_minio and bool(shutil.which("minio"))
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
             "AWS_ACCESS_KEY_ID": "loopback-only-key",
@@ -63,13 +66,66 @@ class S3Server:
             self.start() if self.is_minio else self._process.send_signal(signal.SIGCONT)
 
 
+def gcs_environment(port):
+    """Anonymous, and with none of gcsfs's probes of a metadata address or of Google."""
+    return {
+        "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}",
+        "GCSFS_NO_TELEMETRY": "1",
+        "NO_GCE_CHECK": "true",
+        "FSSPEC_GCS": json.dumps({"token": "anon", "project": "loopback"}),
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    }
+
+
+def azure_environment(port, secret=SECRET):
+    """With a connection string, adlfs looks for no other credentials."""
+    key = base64.b64encode(secret.encode()).decode()
+    return {
+        "AZURITE_ACCOUNTS": f"loopback:{key}",
+        "AZURE_STORAGE_CONNECTION_STRING": (
+            f"AccountName=loopback;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/loopback"
+        ),
+    }
+
+
 @contextmanager
-def dask_cluster(workers=2, env=None, protocol="tcp", worker_prefix=(), memory_limit="auto"):
+def emulator(protocol, folder):
+    """Of Google Cloud Storage or of Azure. Gives the environment that leads a client to it."""
+    port = free_port()
+    if protocol == "gs":
+        command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--in-memory", "--quiet"]
+        command += ["--host", "127.0.0.1", "--port", str(port)]
+    else:
+        command = ["azurite-blob", "--disableTelemetry", "--inMemoryPersistence", "--silent"]
+        command += ["--skipApiVersionCheck", "--blobHost", "127.0.0.1", "--blobPort", str(port)]
+    environment = (gcs_environment if protocol == "gs" else azure_environment)(port)
+    with subprocess.Popen(command, env=os.environ | environment, cwd=folder, **_QUIET) as process:
+        try:
+            wait_until(lambda: is_listening(port))
+            yield environment
+        finally:
+            process.kill()
+
+
+def tls_environment(folder):
+    """The recipes' TLS settings, with new certificates in `folder`."""
+    script = REPOSITORY / "deploy/make-certificates.sh"
+    subprocess.run(["sh", script, folder], check=True, capture_output=True)
+    tls = {"DASK_CONFIG": str(REPOSITORY / "deploy/dask-tls.yaml")}
+    for role in ("SCHEDULER", "WORKER", "CLIENT"):
+        tls[f"DASK_DISTRIBUTED__COMM__TLS__{role}__CERT"] = str(folder / "tls.crt")
+        tls[f"DASK_DISTRIBUTED__COMM__TLS__{role}__KEY"] = str(folder / "tls.key")
+    return tls | {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(folder / "ca.crt")}
+
+
+@contextmanager
+def dask_cluster(
+    workers=2, env=None, protocol="tcp", worker_prefix=(), memory_limit="auto", http_port=0
+):
     """A scheduler and workers started as on a real cluster. Gives the scheduler's address."""
     port, dask = free_port(), [sys.executable, "-m", "dask"]
     address = f"{protocol}://127.0.0.1:{port}"
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    loopback += ["--protocol", protocol]
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--protocol", protocol]
 
     with ExitStack() as exits:
 
@@ -79,9 +135,11 @@ def dask_cluster(workers=2, env=None, protocol="tcp", worker_prefix=(), memory_l
             exits.callback(process.wait)
             exits.callback(os.killpg, process.pid, signal.SIGKILL)
 
-        launch([*dask, "scheduler", "--port", str(port), *loopback])
+        ports = ["--port", str(port), "--dashboard-address", f"127.0.0.1:{http_port}"]
+        launch([*dask, "scheduler", *ports, *loopback])
         wait_until(lambda: is_listening(port))
         limits = ["--nthreads", "1", "--memory-limit", memory_limit]
+        loopback += ["--dashboard-address", "127.0.0.1:0"]
         for _ in range(workers):
             launch([*worker_prefix, *dask, "worker", address, *limits, *loopback])
         yield address
