@@ -27,7 +27,9 @@ def _step(summary: Summary) -> Iterator[str]:
         return
     counts = "{images:,} images ({computed:,} encoded, {reused:,} reused, {failed:,} failed)"
     yield f"{summary['command']}: {counts.format(**summary)} in {summary['seconds']['total']:.1f} s"
-    for key, line in _LINES:
+    if "confusion" in summary:
+        yield from _classes(summary)
+    for key, line in _LINES[2 * ("confusion" in summary) :]:
         if summary.get(key) is not None:
             yield "  " + line.format(**summary)
     if "method" in summary:
@@ -66,6 +68,23 @@ _TABLES = {
         "annotate_seconds",
     ),
 }
+
+
+def _classes(summary: Summary) -> Iterator[str]:
+    """The confusion matrix, or of many classes the commonest mistakes."""
+    yield "  one class an image: accuracy {accuracy:.3f}, F1 {f1:.3f}, mAP {map:.3f}".format(
+        **summary
+    )
+    confusion = summary["confusion"]
+    classes = sorted(set(confusion).union(*confusion.values()))
+    if len(classes) <= LIST_ITEMS_SHOWN:
+        columns = ["true \\ given", *classes]
+        rows = [[true, *(row.get(c, 0) for c in classes)] for true, row in confusion.items()]
+    else:
+        columns = ["true", "given", "images"]
+        rows = [[t, g, n] for t, row in confusion.items() for g, n in row.items() if t != g]
+        rows = sorted(rows, key=lambda row: -row[2])[:LIST_ITEMS_SHOWN]
+    yield from _table([dict(zip(columns, row, strict=True)) for row in rows], columns)
 
 
 def _table(rows: Sequence[Summary], columns: Sequence[str]) -> Iterator[str]:

@@ -26,6 +26,9 @@ def training_lines(summary: dict[str, Any]) -> Iterator[str]:
     if summary["reads_names"]:
         sources = "their names and examples" if held_out else "their names"
     yield f"{summary['method']}, {_count(summary['tags'], 'tag')}, learnt from {sources}"
+    if summary.get("exclusive"):
+        yield "The tags are exclusive classes, so each image gets one. If it may have several, or"
+        yield "  none, train with --exclusive no."
     if "micro_precision" in held_out:
         yield from _quality(held_out)
     else:

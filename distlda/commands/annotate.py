@@ -12,6 +12,7 @@ from distlda.models.annotating import annotate_units, check_gone, plan_units
 from distlda.models.earlier_run import read_earlier_run
 from distlda.models.rule import Rule
 from distlda.models.stores import store_of
+from distlda.models.thresholds_file import read_thresholds
 from distlda.storage.folder import HEAD
 from distlda.storage.model import ModelFolder
 from distlda.storage.result import result_at
@@ -36,8 +37,10 @@ def annotate(request: Annotate) -> Summary:
     >>> distlda.annotate("model", "photos", "tags.csv", top_k=5)["scored"]
     """
     folder, source = ModelFolder(request.model).open(), request.source
-    rule = Rule.of(folder, **request.model_dump(include=_RULE))
     about = request.model_dump(include=_RULE, exclude_defaults=True)
+    if request.thresholds:
+        about["by_tag"] = read_thresholds(request.thresholds, request.encoding)
+    rule = Rule.of(folder, **about)
     about |= {"model": folder.model["id"], "top_k": rule.top_k, "threshold": rule.threshold}
     decisions = read_decisions(request.decisions, request.encoding) if request.decisions else {}
     decisions = verdicts.within(decisions, request.only_tags, request.skip_tags)
@@ -49,6 +52,7 @@ def annotate(request: Annotate) -> Summary:
         recording.store_for(engine, source, url, request.lease_timeout) as store,
     ):
         summary.update(model=about["model"], threshold=rule.threshold)
+        summary |= rule.describe(folder.model["tags"])
         engine.check_visible(f"{folder.url}/{HEAD}", folder.url)
         how = recording.gathering(request, "unused")
         features = gather(engine, source, store, OfModel(folder.descriptor), how, store_of(folder))

@@ -28,6 +28,7 @@ def learning_of(request: Learns) -> Learning:
         tags,
         request.skip_tags,
         request.partition_rows,
+        exclusive=request.exclusive,
     )
 
 

@@ -48,6 +48,9 @@ class Learns(FromSource):
     tags_file: Url | None = option(None, "FILE", "The same, one tag on each line.")
     skip_tags: Texts = option([], "TAG,...", "Never learn these, or the tags below them.")
     untagged_as_negative: bool = flag(_AS_NEGATIVE)
+    exclusive: bool | None = option(
+        None, "yes|no", "Whether an image has exactly one tag. [default: as the tagged ones do]"
+    )
     weights: Url | None = option(None, "DIR", _WEIGHTS)
 
 
@@ -89,21 +92,22 @@ class Annotate(FromSource):
     EXAMPLE = "model photos tags.csv --precision 90%"
     model: Url = argument(_MODEL)
     out: Url = argument(_OUT)
-    top_k: int | None = option(None, "N", "Give each image its N best tags.", ge=1)
+    top_k: int | None = option(None, "N", "Give each image its N best tags, at most.", ge=1)
     threshold: float | None = option(
         None, "P", "Give the tags that score P or more. [default: the model's]", ge=0, le=1
     )
     precision: Share | None = option(
-        None, "SHARE", "Give as many tags as leaves this share of them right."
+        None, "SHARE", "Give each tag as often as leaves it right this share of the time."
     )
+    thresholds: Url | None = option(None, "FILE", "A table of tag and threshold, for some tags.")
     only_tags: Texts = option([], "TAG,...", "Give no other tags.")
     skip_tags: Texts = option([], "TAG,...", "Never give these tags.")
     decisions: Url | None = option(None, "FILE", f"{_DECISIONS} They override the model.")
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
-        if sum(rule is not None for rule in (self.top_k, self.threshold, self.precision)) > 1:
-            raise UsageError("give either top-k or threshold or precision, and only one")
+        if self.threshold is not None and self.precision is not None:
+            raise UsageError("give either threshold or precision, not both")
         return self
 
 

@@ -1,11 +1,13 @@
 """The codebook as a scikit-learn transformer."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags, TransformerTags
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from distlda.descriptors import codebook
 from distlda.descriptors.settings import ConversionSettings
@@ -48,6 +50,9 @@ class Codebook(TransformerMixin, BaseEstimator):
         self.nearest_codewords = nearest_codewords
         self.seed = seed
 
+    def __sklearn_tags__(self) -> Tags:
+        return replace(super().__sklearn_tags__(), transformer_tags=TransformerTags(["float32"]))
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the codewords by k-means.
 
@@ -68,6 +73,7 @@ class Codebook(TransformerMixin, BaseEstimator):
             fitted = codebook.fit_codebook(engine, partitions, len(items), settings.codewords, most)
             (self.arrays_,) = engine.compute(fitted)
         self.centres_ = self.arrays_["centres"] + self.arrays_["origin"]
+        self.n_features_in_ = self.centres_.shape[1]
         return self
 
     def transform(self, X: Any) -> csr_array:
@@ -87,7 +93,9 @@ class Codebook(TransformerMixin, BaseEstimator):
 
 
 def _items(X: Any, width: int | None = None) -> list[np.ndarray]:
-    items = [np.asarray(item, np.float32) for item in (X if isinstance(X, list) else np.asarray(X))]
+    is_ragged = isinstance(X, list) or (getattr(X, "dtype", None) == object and X.ndim == 1)
+    X = X if is_ragged else check_array(X, allow_nd=True, ensure_all_finite=False)
+    items = [np.asarray(item, np.float32) for item in X]
     first = next((item for item in items if item.size), np.zeros((0, width or 0)))
     width = width or first.shape[-1]
     for row, item in enumerate(items):

@@ -9,6 +9,10 @@ from distlda.methods.interface import Method
 # The parameters that estimators add to the settings: each one's type and meaning.
 _ADDED = {
     "bag_weights": ("sequence of float", "The weight of each bag, if `X` is a list of bags."),
+    "exclusive": (
+        "bool",
+        "Whether each row has exactly one class. If None, it has where `y` is one label a row.",
+    ),
     "untagged_as_negative": (
         "bool",
         "Count a row with no tag as an example against every tag. Otherwise it is skipped.",

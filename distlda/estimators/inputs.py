@@ -1,6 +1,7 @@
 """The arrays and tags that users hand an estimator."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import dask.array as da
@@ -8,6 +9,7 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 from scipy.sparse import csr_array
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array
 
 from distlda.engine.identity import identities_of_rows
@@ -61,7 +63,7 @@ def checked(X: Any, counts: bool) -> Any:
         rows = (
             np.searchsorted(X.indptr, np.flatnonzero(~(X.data > 0) | np.isinf(X.data)), "right") - 1
         )
-        problem = "a count that is negative, NaN or infinite. For real values, use distlda.Codebook"
+        problem = "a count that is negative, NaN or infinite. Negative values in data need distlda.Codebook"
     else:
         X = as_dense(X)
         rows, problem = np.flatnonzero(~np.isfinite(X).all(axis=1)), "a NaN or an infinity"
@@ -80,18 +82,40 @@ def identities_of(features: Any, tags: csr_array, seed: int) -> np.ndarray:
 def tags_of(X: Any, y: Any, classes: np.ndarray | None = None) -> tuple[csr_array, np.ndarray]:
     if y is None:
         if not isinstance(X, xr.Dataset):
-            raise UsageError("Give the images' tags as y.")
+            raise UsageError(
+                "This requires y to be passed, but the target y is None. Give the images' tags."
+            )
         y = X["tags"]
     if not scipy.sparse.issparse(y):
         if isinstance(y, Sequence) and any(isinstance(item, str) for item in _flatten(y)):
             return _tags_from_text(list(y), classes)
         y = np.asarray(y)
+        if y.dtype == object and y.ndim == 1 and all(isinstance(cell, Real) for cell in y):
+            y = np.array(y.tolist())
+        if y.ndim == 1 and y.dtype.kind in "buif":
+            return _tags_from_numbers(y, classes)
         if y.ndim == 1:
             return _tags_from_text(y.tolist(), classes)
     matrix = csr_array(check_array(y, accept_sparse="csr", input_name="y"))
     if not np.isin(matrix.data, (0, 1)).all():
         raise UsageError("A matrix of tags must hold only 0 and 1.")
     return (matrix != 0).sorted_indices(), np.arange(matrix.shape[1])
+
+
+def is_one_label_each(y: Any, tags: csr_array) -> bool:
+    """Whether `y` is what scikit-learn calls multiclass or binary. `tags` were read from it."""
+    if y is None or scipy.sparse.issparse(y) or (np.diff(tags.indptr) != 1).any():
+        return False
+    return all(map(np.isscalar, np.asarray(y, object)))
+
+
+def _tags_from_numbers(y: np.ndarray, classes: np.ndarray | None) -> tuple[csr_array, np.ndarray]:
+    check_classification_targets(y)
+    classes = np.unique(y) if classes is None else classes
+    places = np.searchsorted(classes, y).clip(max=len(classes) - 1)
+    rows = np.flatnonzero(classes[places] == y)
+    entries = (np.ones(len(rows), bool), (rows, places[rows]))
+    return csr_array(entries, (len(y), len(classes))), classes
 
 
 def _flatten(cells: Sequence[Any]) -> Any:

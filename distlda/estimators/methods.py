@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import dask.array as da
@@ -11,7 +12,8 @@ import xarray as xr
 from dask.delayed import Delayed
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import ClassifierTags, Tags, TransformerTags
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
@@ -45,7 +47,7 @@ class _Estimator(BaseEstimator):
         found = find_method(method)
         defaults = {name: field.default for name, field in found.Settings.model_fields.items()}
         defaults |= {"bag_weights": None} if found.INPUT == "counts" else {}
-        defaults |= {"untagged_as_negative": False} if found.USES_TAGS else {}
+        defaults |= {"untagged_as_negative": False, "exclusive": None} if found.USES_TAGS else {}
         kind = inspect.Parameter
         parameters = [kind("self", kind.POSITIONAL_OR_KEYWORD)] + [
             kind(
@@ -66,15 +68,25 @@ class _Estimator(BaseEstimator):
         cls._method, cls.__init__ = method, initialise  # type: ignore[method-assign]
         cls.__doc__ = describe(cls, found, signature)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = find_method(self._method).INPUT == "counts"
+        return tags
+
     def _features(self, X: Any) -> Any:
         counts = find_method(self._method).INPUT == "counts"
         return inputs.features_of(X, counts, getattr(self, "bag_weights", None))
 
-    def _train(self, features: Any, tags: csr_array, used: np.ndarray) -> Self:
+    def _train(
+        self, features: Any, tags: csr_array, used: np.ndarray, exclusive: bool = False
+    ) -> Self:
         method, given = find_method(self._method), self.get_params()
         own = {name: given[name] for name in method.Settings.model_fields}
         settings = method.Settings.parse(own, type(self).__name__)
         counts, width = method.INPUT == "counts", features.shape[1]
+        if len(used) < 1 + method.USES_TAGS:
+            raise UsageError(f"X has {len(used)} sample(s), and training needs at least two.")
 
         def partitions(most_rows: int) -> list[Delayed]:
             spans = [slice(i, i + most_rows) for i in range(0, len(used), most_rows)]
@@ -89,7 +101,9 @@ class _Estimator(BaseEstimator):
             ]
 
         row_bytes = sparse_row_bytes(width) if counts else 4 * width
-        data = TrainingSet(partitions, int(used.sum()), width, tags.sum(axis=0), row_bytes)
+        data = TrainingSet(
+            partitions, int(used.sum()), width, tags.sum(axis=0), row_bytes, exclusive=exclusive
+        )
         with Engine() as engine:
             saved = Checkpoints(engine, None, dimensions_of(method))
             trained = train_method(engine, method, data, settings, saved)
@@ -106,7 +120,10 @@ class _Estimator(BaseEstimator):
             return features
         if isinstance(features, csr_array) and not inputs.is_several(X):
             return widen(features[:, :width], width)  # Further columns are unseen codewords.
-        raise UsageError(f"X has {features.shape[1]} features, and the model has {width}.")
+        raise UsageError(
+            f"X has {features.shape[1]} features, but {type(self).__name__} is expecting {width} "
+            "features as input."
+        )
 
     def _apply(self, X: Any, names: np.ndarray, dimension: str) -> Any:
         features = self._fitted_features(X)
@@ -133,6 +150,15 @@ class _Estimator(BaseEstimator):
 class TagEstimator(_Estimator):
     """What every estimator that learns tags offers."""
 
+    def __sklearn_tags__(self) -> Tags:
+        """scikit-learn refuses lists of tags for a classifier, so this is one only for classes."""
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required, tags.classifier_tags = True, ClassifierTags()
+        is_fitted = hasattr(self, "calibration_")
+        if self.calibration_.is_exclusive if is_fitted else self.get_params()["exclusive"]:
+            tags.estimator_type = "classifier"
+        return tags
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the tags.
 
@@ -142,7 +168,7 @@ class TagEstimator(_Estimator):
             A NumPy, SciPy, Dask or xarray array, or the Dataset from `distlda.open_store`.
         y : array of shape (images, tags), or sequence, optional
             A matrix of 0 and 1, or each image's tags as a list or as text such as "sky;sea".
-            A Dataset brings its own tags.
+            One number or one word for each image is its class. A Dataset brings its own tags.
 
         Returns
         -------
@@ -154,10 +180,17 @@ class TagEstimator(_Estimator):
             If fewer than two rows have tags, or all that do have the same tags.
         """
         features = self._features(X)
+        exclusive = self.get_params()["exclusive"]
+        if exclusive and y is not None and np.asarray(y, object).shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
         tags, self.classes_ = inputs.tags_of(X, y)
         if tags.shape[0] != features.shape[0]:
             raise UsageError(f"X has {features.shape[0]} rows and y has {tags.shape[0]}.")
-        self._train(features, tags, self._used(tags))
+        if exclusive is None:
+            exclusive = inputs.is_one_label_each(y, tags)
+        if exclusive and tags.shape[1] == 1:
+            raise UsageError("y has only one class, and training needs at least two.")
+        self._train(features, tags, self._used(tags), exclusive)
         one_sided = np.intersect1d(self.report_["unlearnt"], tags.indices).astype(int)
         if len(one_sided):
             warnings.warn(
@@ -183,7 +216,7 @@ class TagEstimator(_Estimator):
         return self._apply(X, self.classes_, "tag")
 
     def predict(self, X: Any) -> Any:
-        """Give the tags that pass the threshold fitted on held-out images.
+        """Give the tags that pass the threshold fitted on held-out images, or the best class.
 
         Parameters
         ----------
@@ -191,10 +224,21 @@ class TagEstimator(_Estimator):
 
         Returns
         -------
-        array of shape (images, tags)
-            1 where an image has a tag, and 0 elsewhere.
+        array of shape (images, tags) or (images,)
+            1 where an image has a tag, and 0 elsewhere. For exclusive classes, each image's label.
         """
-        return (self.predict_proba(X) >= self.calibration_.threshold).astype(np.int8)
+        scores = self.predict_proba(X)
+        if not self.calibration_.is_exclusive:
+            return (scores >= self.calibration_.threshold).astype(np.int8)
+        best = scores.argmax(axis=1)
+        if isinstance(best, xr.DataArray):
+            return best.copy(data=self._labels(best.data))
+        return self._labels(best)
+
+    def _labels(self, columns: Any) -> Any:
+        if isinstance(columns, da.Array):
+            return columns.map_blocks(self.classes_.take, meta=self.classes_[:0])
+        return self.classes_[columns]
 
     def score(self, X: Any, y: Any = None) -> float:
         """Measure the ranking of the images for each tag.
@@ -220,6 +264,9 @@ class TagEstimator(_Estimator):
 
 class LDA(TransformerMixin, _Estimator):
     """Latent Dirichlet allocation. `X` holds counts (documents, words), and may be sparse."""
+
+    def __sklearn_tags__(self) -> Tags:
+        return replace(super().__sklearn_tags__(), transformer_tags=TransformerTags(["float32"]))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the topics.

@@ -4,9 +4,9 @@
 false ones above each, which gives exact average precision without holding every score.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -42,11 +42,16 @@ class Tally(NamedTuple):
 
 
 def tally(
-    scores: np.ndarray, truth: csr_array, threshold: float, probabilities: bool = True
+    scores: np.ndarray,
+    truth: csr_array,
+    threshold: float,
+    probabilities: bool = True,
+    exclusive: bool = False,
 ) -> Tally:
+    """Of `exclusive` classes each image is given its best one, in place of both rules."""
     tags = scores.shape[1]
     rows, columns = truth.nonzero()
-    best = best_tags(scores, TAGS_PER_IMAGE)
+    best = best_tags(scores, 1 if exclusive else TAGS_PER_IMAGE)
     true_scores = scores[rows, columns]
     counts = [
         np.bincount(best.ravel(), minlength=tags),
@@ -54,6 +59,7 @@ def tally(
         (scores >= threshold).sum(axis=0),
         np.bincount(columns[true_scores >= threshold], minlength=tags),
     ]
+    counts[2:] = counts[:2] if exclusive else counts[2:]
     bands = _bands(scores, true_scores) if probabilities else _NO_BANDS
     return add_tallies(Tally(np.array(counts), columns, true_scores, bands))
 
@@ -126,6 +132,32 @@ def average_precisions(total: Tally, outranking: np.ndarray) -> np.ndarray:
         above = len(scores) - np.searchsorted(scores, scores)
         found[tag] = (above / (above + outranking[span])).mean()
     return found
+
+
+def roc_areas(total: Tally, outranking: np.ndarray, images: int) -> np.ndarray:
+    """For each tag, how often an image with it scores above one without it. Chance is a half."""
+    tags = total.counts.shape[1]
+    true = np.bincount(total.true_tags, minlength=tags)
+    return 1 - np.bincount(total.true_tags, outranking, tags) / np.maximum(
+        true * (images - true), 1
+    )
+
+
+def by_tag(names: Sequence[str], total: Tally, outranking: np.ndarray) -> list[dict[str, Any]]:
+    """Each tag's figures at the threshold, the commonest tag first."""
+    true = np.bincount(total.true_tags, minlength=len(names))
+    given, right = total.counts[2:]
+    columns = {
+        "tag": names,
+        "images": true.tolist(),
+        "given": given.tolist(),
+        "precision": (right / np.maximum(given, 1)).tolist(),
+        "recall": (right / np.maximum(true, 1)).tolist(),
+        "f1": (2 * right / np.maximum(given + true, 1)).tolist(),
+        "ap": average_precisions(total, outranking).tolist(),
+    }
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return sorted(rows, key=lambda row: -row["images"])
 
 
 def finalize(

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from distlda.evaluation import metrics
 from distlda.evaluation.findings import SURELY, SURELY_NOT, Finding
 from distlda.evaluation.pages import line_chart, render
@@ -14,7 +12,6 @@ def report_page(
     model: Mapping[str, Any],
     summary: Mapping[str, Any],
     total: metrics.Tally,
-    outranking: np.ndarray,
     findings: Sequence[Finding],
     topics: Sequence[Mapping[str, Any]],
     thumbnails: Mapping[str, str],
@@ -24,28 +21,13 @@ def report_page(
         "report.html",
         model=model,
         summary=summary,
-        tags=_tag_rows(model["tags"], total, outranking),
+        tags=summary["by_tag"],
         charts=[_precision_and_recall(total), _calibration(total), *_training(model["training"])],
         findings=findings,
         topics=topics,
         thumbnails=thumbnails,
         sure=(SURELY, SURELY_NOT),
     )
-
-
-def _tag_rows(names: Sequence[str], total: metrics.Tally, outranking: np.ndarray) -> list[dict]:
-    true = np.bincount(total.true_tags, minlength=len(names))
-    given, right = total.counts[2:]
-    columns = {
-        "tag": names,
-        "images": true.tolist(),
-        "given": given.tolist(),
-        "precision": (right / np.maximum(given, 1)).tolist(),
-        "recall": (right / np.maximum(true, 1)).tolist(),
-        "ap": metrics.average_precisions(total, outranking).tolist(),
-    }
-    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return sorted(rows, key=lambda row: -row["images"])
 
 
 def _precision_and_recall(total: metrics.Tally) -> str:

@@ -24,6 +24,12 @@ class Calibration(NamedTuple):
     threshold: float = 0.5
     knots: Sequence[float] = ()
     bends: Sequence[float] = ()
+    # For exclusive classes, the probabilities are the softmax of the logits times this.
+    softmax_slope: float | None = None
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.softmax_slope is not None
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         logits = scores * self.slope + self.shift
@@ -37,7 +43,19 @@ class Calibration(NamedTuple):
         return logits
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return sigmoid(self.logits(scores))
+        return self.from_logits(self.logits(scores))
+
+    def from_logits(self, logits: np.ndarray) -> np.ndarray:
+        if self.softmax_slope is None:
+            return sigmoid(logits)
+        odds = np.exp(np.maximum((logits - logits.max(axis=1)[:, None]) * self.softmax_slope, -80))
+        return np.divide(odds, odds.sum(axis=1)[:, None], out=odds)
+
+    def is_given(self, probabilities: np.ndarray) -> np.ndarray:
+        """A mask of the tags that the model gives when no other rule is asked for."""
+        if self.softmax_slope is None:
+            return probabilities >= self.threshold
+        return np.arange(probabilities.shape[1]) == probabilities.argmax(axis=1)[:, None]
 
     def to_array(self) -> np.ndarray:
         return np.array([*self[:3], *self.knots, *self.bends])

@@ -6,6 +6,7 @@ import numpy as np
 
 from distlda.engine.fence import NO_FENCE, pull_in
 from distlda.methods.curve import Calibration
+from distlda.methods.familiarity import FAMILIARITY, Likeness, measure_likeness, withhold_trust
 from distlda.methods.guards import GUARDS
 from distlda.methods.interface import Model
 from distlda.methods.registry import find_method
@@ -28,12 +29,27 @@ class Tagger:
         self._calibration = calibration
         self._tags = tags
         self._guards = model.get(GUARDS, NO_FENCE | {"is_learnt": np.ones(tags, bool)})
+        self._familiarity = model.get(FAMILIARITY)
 
     def __call__(self, features: Block) -> np.ndarray:
+        return self.with_likeness(features)[0]
+
+    def with_likeness(self, features: Block) -> tuple[np.ndarray, Likeness | None]:
+        """The probabilities, and how like the training images each is, if the model can tell."""
+        scores, likeness = self._probabilities(features), None
+        is_exclusive, is_learnt = self._calibration.is_exclusive, self._guards["is_learnt"]
+        if self._familiarity is not None:
+            likeness = measure_likeness(self._familiarity, pull_in(features, self._guards))
+            withhold_trust(scores, self._familiarity, likeness, is_exclusive / self._tags)
+        scores[:, ~is_learnt] = 0
+        if is_exclusive and not is_learnt.all():
+            scores /= scores.sum(axis=1, keepdims=True)
+        return scores, likeness
+
+    def _probabilities(self, features: Block) -> np.ndarray:
         scores = np.empty((features.shape[0], self._tags), np.float32)
         step = max(1, min(4096, SCORES_AT_ONCE // self._tags))
         for start in range(0, len(scores), step):
             found = self._score(pull_in(features[start : start + step], self._guards))
             scores[start : start + step] = self._calibration.probabilities(found)
-        scores[:, ~self._guards["is_learnt"]] = 0
         return scores

@@ -12,6 +12,7 @@ from distlda.engine.engine import Engine
 from distlda.engine.stopwatch import Stopwatch
 from distlda.errors import DistldaError
 from distlda.features.gathering import Features
+from distlda.models.blanks import blank_features
 from distlda.models.fingerprint import fingerprint
 from distlda.models.names import name_vectors, phrases
 from distlda.models.plan import Plan
@@ -57,6 +58,9 @@ def prepare(
     elif names is not None:
         share = features.untagged_share if plan.tagged_only else 0
         data = with_untagged(engine, replace(data, names=names), rows, share, seed)
+    if plan.method.USES_TAGS and ready.rows is rows:
+        data = replace(data, blanks=blank_features(engine, features.descriptor))
+    data = replace(data, exclusive=learning.exclusive)
     return Prepared(ready, vocabulary, data)
 
 

@@ -12,6 +12,7 @@ from distlda.engine.progress import progress
 from distlda.engine.tasks import constant, task
 from distlda.evaluation import metrics
 from distlda.features.gathering import Features
+from distlda.methods.curve import Calibration
 from distlda.methods.data import tag_matrix
 from distlda.models.loading import LoadedModel, load, quarter_of, rows_scored_at_once
 from distlda.models.seen import hashes_of
@@ -28,7 +29,6 @@ EXAMPLES = 5
 class Judged(NamedTuple):
     summary: dict[str, Any]
     total: metrics.Tally
-    outranking: np.ndarray
     scored: dict[Partition, Delayed]  # each gives `Scored`
     loaded: Delayed  # gives the `LoadedModel`
 
@@ -46,24 +46,24 @@ def judge(
     )
     partitions = features.rows.partitions(partition_rows or most_rows, tagged_only)
     loaded = load(engine, folder, features, images)
-    threshold = folder.model["calibration"]["threshold"]
+    calibration, tags = Calibration(**folder.model["calibration"]), folder.model["tags"]
     with progress("Scoring", 2 * len(partitions), "partitions") as advance:
         scored = [task(_score, loaded, partition=p) for p in partitions]
         if engine.can_cache(4 * len(folder.model["tags"]) * sum(p.rows for p in partitions)):
             scored = engine.persist(*scored)
         found = []
-        for _, one in engine.stream(task(_tally, s, threshold=threshold) for s in scored):
+        for _, one in engine.stream(task(_tally, s, calibration=calibration) for s in scored):
             found.append(one)
             advance(1)
-        total = metrics.add_tallies(*(tally for tally, _, _ in found))
+        total = metrics.add_tallies(*(one.tally for one in found))
         (known,) = engine.persist(constant(total))
         steps = np.zeros(len(total.true_scores), np.int64)
         for _, (places, counts) in engine.stream(task(_outranking, s, known) for s in scored):
             steps[places] += counts
             advance(1)
     outranking = metrics.sum_steps(total, steps)
-    unknown = add_counts(*(tags for _, tags, _ in found))
-    trained_on = sorted(name for _, _, names in found for name in names or ())
+    unknown = add_counts(*(one.unknown for one in found))
+    trained_on = sorted(name for one in found for name in one.trained_on or ())
     if unknown:
         examples = ", ".join(tag for tag, _ in unknown.most_common(EXAMPLES))
         log.warning("%d tags are unknown to the model and score zero: %s", len(unknown), examples)
@@ -73,10 +73,18 @@ def judge(
             *(len(trained_on), ", ".join(trained_on[:EXAMPLES])),
         )
     summary: dict[str, Any] = metrics.finalize(total, outranking, len(unknown), unknown.total())
-    summary |= {"threshold": threshold, "unknown_tags": sorted(unknown)}
-    summary["trained_on"] = None if found[0][2] is None else len(trained_on)
+    summary |= {"threshold": calibration.threshold, "unknown_tags": sorted(unknown)}
+    summary["trained_on"] = None if found[0].trained_on is None else len(trained_on)
     summary["trained_on_examples"] = trained_on[:100]
-    return Judged(summary, total, outranking, dict(zip(partitions, scored, strict=True)), loaded)
+    summary["by_tag"] = metrics.by_tag(tags, total, outranking)
+    if calibration.is_exclusive:
+        summary["accuracy"] = float(total.counts[1].sum() / total.counts[0].sum())
+        summary["confusion"] = {}
+        for (true, given), count in sorted(
+            sum((one.confusion for one in found), Counter()).items()
+        ):
+            summary["confusion"].setdefault(tags[true], {})[tags[given]] = count
+    return Judged(summary, total, dict(zip(partitions, scored, strict=True)), loaded)
 
 
 class Scored(NamedTuple):
@@ -99,10 +107,21 @@ def _score(model: LoadedModel, partition: Partition) -> Scored:
     return Scored(model.tagger(features), tag_matrix(tag_lists, model.tags), unknown, trained_on)
 
 
-def _tally(
-    scored: Scored, threshold: float
-) -> tuple[metrics.Tally, Counter[str], list[str] | None]:
-    return metrics.tally(scored.scores, scored.truth, threshold), scored.unknown, scored.trained_on
+class _Tallied(NamedTuple):
+    tally: metrics.Tally
+    unknown: Counter[str]
+    trained_on: list[str] | None
+    confusion: Counter[tuple[int, int]]  # of exclusive classes: by the true one and the given one
+
+
+def _tally(scored: Scored, calibration: Calibration) -> _Tallied:
+    scores, truth, exclusive = scored.scores, scored.truth, calibration.is_exclusive
+    tally = metrics.tally(scores, truth, calibration.threshold, exclusive=exclusive)
+    confusion: Counter[tuple[int, int]] = Counter()
+    if exclusive:
+        rows, true = truth.nonzero()
+        confusion.update(zip(true.tolist(), scores.argmax(axis=1)[rows].tolist(), strict=True))
+    return _Tallied(tally, scored.unknown, scored.trained_on, confusion)
 
 
 def _outranking(scored: Scored, total: metrics.Tally) -> tuple[np.ndarray, ...]:

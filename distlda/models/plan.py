@@ -29,6 +29,7 @@ class Learning:
     tags: Mapping[str, str] = field(default_factory=dict)  # to learn too, each with a description
     skip_tags: Sequence[str] = ()
     partition_rows: int | None = None
+    exclusive: bool | None = None  # whether the tags are exclusive classes; None to find out
 
 
 @dataclass(frozen=True)
@@ -97,4 +98,4 @@ class Plan:
         settings = (dict(self.settings), dict(self.conversion), self.wanted.settings)
         tags = (self.tagged_only, self.naming.names, self.learning.tags, self.learning.skip_tags)
         stored = (features.rows.names, features.descriptor.spec.to_json(), features.untagged_share)
-        return [self.name, *stored, *settings, *tags]
+        return [self.name, *stored, *settings, *tags, self.learning.exclusive]

@@ -29,7 +29,7 @@ def write_report(
     run_summary: dict[str, Any],
     decode_timeout: float,
 ) -> None:
-    summary, total, outranking, scored, loaded = judged
+    summary, total, scored, loaded = judged
     each = [
         task(_find, loaded, own, partition=partition, threshold=summary["threshold"])
         for partition, own in scored.items()
@@ -43,7 +43,7 @@ def write_report(
     found = [f for f in findings.merge(found) if f.section != "topic" or f.group in shown]
     entries = _entries(engine, features, {finding.image for finding in found})
     thumbnails = make_thumbnails(engine, entries, THUMBNAIL_SIDE, decode_timeout)
-    page = report_page(folder.model, run_summary, total, outranking, found, topics, thumbnails)
+    page = report_page(folder.model, run_summary, total, found, topics, thumbnails)
     documents.write_document(url, page, documents.HTML)
 
 

@@ -3,11 +3,12 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from distlda.evaluation.metrics import best_threshold, measure
-from distlda.methods import guards
+from distlda.evaluation import metrics
+from distlda.methods import familiarity, guards
 from distlda.methods.curve import Calibration
 from distlda.methods.interface import Method
 from distlda.storage.arrays import Arrays, Dimensions
+from distlda.training.exclusive import as_exclusive
 from distlda.training.fitted import HELD_OUT_DIMENSIONS
 from distlda.training.sample import Sample
 
@@ -19,34 +20,51 @@ _STIFFNESS = 10.0
 _BINS = 2000
 MISSED_EXAMPLES = 5
 LEVELS = np.arange(1, 100) / 100
-DECISIONS = "decisions"  # the group that holds `count_decisions`
-_DECISION_DIMENSIONS = {"given": ("tag", "level"), "right": ("tag", "level")}
+DECISIONS = "decisions"  # the group that holds `count_decisions`, and each tag's held-out metrics
+_DECISION_DIMENSIONS = {
+    "given": ("tag", "level"),
+    "right": ("tag", "level"),
+    **dict.fromkeys(("examples", "average_precision", "roc_area"), ("tag",)),
+}
 
 
 def dimensions_of(method: Method) -> Dimensions:
     """Those of every array that training saves, in checkpoints and in the model."""
-    return {**method.DIMENSIONS, **guards.DIMENSIONS, **HELD_OUT_DIMENSIONS, **_DECISION_DIMENSIONS}
+    return {
+        **method.DIMENSIONS,
+        **guards.DIMENSIONS,
+        **familiarity.DIMENSIONS,
+        **HELD_OUT_DIMENSIONS,
+        **_DECISION_DIMENSIONS,
+    }
 
 
 def calibrate_held_out(
-    sample: Sample, held_out: Arrays, has_examples: np.ndarray
+    sample: Sample, held_out: Arrays, has_examples: np.ndarray, exclusive: bool = False
 ) -> tuple[Calibration, dict[str, float], Arrays]:
     """The curve, the held-out metrics and the decisions, all from the tags that have examples."""
     scores, truth = held_out["held_scores"], sample.rows.tags[held_out["held_rows"]]
     if not has_examples.all():
         scores, truth = scores[:, has_examples], truth[:, has_examples]
     calibration = calibrate(scores, truth)
+    if exclusive:
+        calibration = as_exclusive(calibration, scores, truth)
     probabilities = calibration.probabilities(scores)
-    measured = measure(probabilities, truth, calibration.threshold) if truth.nnz else {}
-    if measured:
-        is_given = probabilities >= calibration.threshold
-        right = int(np.count_nonzero(is_given[truth.nonzero()]))
-        measured["micro_precision"] = right / max(1, int(np.count_nonzero(is_given)))
-        measured["micro_recall"] = right / truth.nnz
+    measured, counted = {}, count_decisions(probabilities, truth)
+    if truth.nnz:
+        total = metrics.tally(probabilities, truth, calibration.threshold, exclusive=exclusive)
+        outranking = metrics.count_outranking(probabilities, truth, total)
+        given, right = total.counts[2:].sum(axis=1).tolist()
+        measured = metrics.finalize(total, outranking)
+        measured |= {"micro_precision": right / max(1, given), "micro_recall": right / truth.nnz}
+        measured |= {"accuracy": right / given} if exclusive else {}
+        counted["examples"] = np.bincount(total.true_tags, minlength=truth.shape[1])
+        counted["average_precision"] = metrics.average_precisions(total, outranking)
+        counted["roc_area"] = metrics.roc_areas(total, outranking, len(scores))
     decisions = {}
-    for name, counts in count_decisions(probabilities, truth).items():
-        decisions[name] = np.zeros((len(has_examples), len(LEVELS)), counts.dtype)
-        decisions[name][has_examples] = counts
+    for name, values in counted.items():
+        decisions[name] = np.zeros((len(has_examples), *values.shape[1:]), values.dtype)
+        decisions[name][has_examples] = values
     return calibration, {"images": len(scores)} | measured, decisions
 
 
@@ -54,8 +72,8 @@ def missed_tags(sample: Sample, held_out: Arrays, calibration: Calibration) -> l
     """The columns of tags that had several held-out examples, and were given to none of them."""
     truth = sample.rows.tags[held_out["held_rows"]]
     images, tags = truth.nonzero()
-    scores = calibration.probabilities(held_out["held_scores"][images, tags])
-    found = np.bincount(tags[scores >= calibration.threshold], minlength=truth.shape[1])
+    is_given = calibration.is_given(calibration.probabilities(held_out["held_scores"]))
+    found = np.bincount(tags[is_given[images, tags]], minlength=truth.shape[1])
     return np.flatnonzero((found == 0) & (truth.sum(axis=0) >= MISSED_EXAMPLES)).tolist()
 
 
@@ -95,7 +113,7 @@ def calibrate(scores: np.ndarray, truth: csr_array) -> Calibration:
     slopes = fitted[1:] / unit
     curve = Calibration(float(slopes[0]), 0.0, 0.5, knots.tolist(), np.diff(slopes).tolist())
     curve = curve._replace(shift=float(fitted[0] - curve.logits(np.array([middle]))[0]))
-    return curve._replace(threshold=best_threshold(curve.probabilities(scores), truth))
+    return curve._replace(threshold=metrics.best_threshold(curve.probabilities(scores), truth))
 
 
 def count_decisions(probabilities: np.ndarray, truth: csr_array) -> Arrays:
@@ -110,16 +128,3 @@ def count_decisions(probabilities: np.ndarray, truth: csr_array) -> Arrays:
         "given": at_or_above(*np.nonzero(probabilities >= LEVELS[0])),
         "right": at_or_above(*truth.nonzero()),
     }
-
-
-def threshold_for(precision: float, decisions: Arrays | None, tags: np.ndarray) -> float:
-    """The lowest threshold at which these tags held `precision`, by one standard error.
-
-    Without that evidence it is `precision` itself, which calibrated scores hold one by one.
-    """
-    if decisions is None:
-        return precision
-    given, right = (decisions[name][tags].sum(axis=0) for name in ("given", "right"))
-    found = (right + 0.5) / (given + 1)
-    holds = found - np.sqrt(found * (1 - found) / (given + 1)) >= precision
-    return float(LEVELS[holds.argmax()]) if holds.any() else precision

@@ -33,6 +33,8 @@ class TrainingSet:
     # Images whose tags are unknown. They are not among `images`.
     untagged_images: int = 0
     untagged_partitions: Partitions = _no_partitions
+    exclusive: bool | None = None  # whether the tags are exclusive classes; None to find out
+    blanks: np.ndarray | None = None  # the features of blank pictures
 
     @property
     def size(self) -> Size:

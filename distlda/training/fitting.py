@@ -12,6 +12,8 @@ from distlda.engine.progress import silenced
 from distlda.engine.tasks import pick, task
 from distlda.evaluation import metrics
 from distlda.methods.curve import Calibration
+from distlda.methods.data import Size
+from distlda.methods.familiarity import FAMILIARITY, fit_familiarity
 from distlda.methods.guards import GUARDS, lack_counter_examples
 from distlda.methods.interface import Blend, DirectMethod, EmMethod, Method
 from distlda.methods.registry import find_method
@@ -23,6 +25,7 @@ from distlda.training.calibration import DECISIONS, calibrate_held_out, dimensio
 from distlda.training.data import TrainingSet, in_partitions
 from distlda.training.direct import fit_directly
 from distlda.training.em import fit_by_em
+from distlda.training.exclusive import has_one_tag_each, may_be_exclusive
 from distlda.training.fitted import Fitted
 from distlda.training.guarding import keep_learnable_tags, within_fence
 from distlda.training.sample import Sample, draw_sample
@@ -48,15 +51,22 @@ def train_method(
     (guards,) = engine.persist(task(_guards, sample, is_learnt=is_learnt))
     fitted = _fit(engine, method, within_fence(data, guards), sample, settings, saved)
 
+    exclusive = data.exclusive
+    if exclusive is None:
+        exclusive = may_be_exclusive(data) and engine.compute(task(has_one_tag_each, sample))[0]
     groups, calibration = fitted.groups, Calibration(threshold=method.THRESHOLD)
+    if exclusive and method.USES_TAGS:
+        calibration = Calibration(softmax_slope=1.0)
     report: dict[str, Any] = {"objective": []} | fitted.report
     if method.USES_TAGS:
         groups = groups | {GUARDS: guards}
         report["unlearnt"] = np.flatnonzero(~is_learnt).tolist()
+        report["exclusive"] = exclusive
+        if method.INPUT != "counts":
+            groups[FAMILIARITY] = task(_familiarity, sample, size=data.size, blanks=data.blanks)
     if fitted.held_out is not None:
-        (finished,) = engine.persist(
-            task(calibrate_held_out, sample, fitted.held_out, has_examples=data.tag_images > 0)
-        )
+        options = {"has_examples": data.tag_images > 0, "exclusive": exclusive}
+        (finished,) = engine.persist(task(calibrate_held_out, sample, fitted.held_out, **options))
         calibration, report["held_out"] = engine.compute(pick(finished, 0), pick(finished, 1))
         groups = groups | {DECISIONS: pick(finished, 2)}
         (report["missed"],) = engine.compute(
@@ -67,6 +77,10 @@ def train_method(
 
 def _guards(sample: Sample, is_learnt: np.ndarray) -> Arrays:
     return sample.fence | {"is_learnt": is_learnt}
+
+
+def _familiarity(sample: Sample, size: Size, blanks: np.ndarray | None) -> Arrays:
+    return fit_familiarity(sample.examples, size, blanks)
 
 
 def _fit(

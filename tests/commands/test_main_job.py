@@ -345,7 +345,7 @@ def test_names_and_tags_stay_text_in_a_spreadsheet(photos, weights, tmp_path):
         ("train other new --set topics=0", 2, "topics: Input should be greater"),
         ("train other new --set topics", 2, "KEY=VALUE"),
         ("annotate MODEL photos new.csv --top-k 0", 2, "top_k"),
-        ("annotate MODEL photos new.csv --top-k 1 --threshold 0.5", 2, "only one"),
+        ("annotate MODEL photos new.csv --precision 0.9 --threshold 0.5", 2, "not both"),
         ("ingest photos new --max-failures 10", 2, "such as 0.05 or 5%"),
     ],
 )

@@ -56,13 +56,16 @@ def test_keeping_to_and_leaving_out_tags(model, tmp_path, expected):
         distlda.annotate(model, source, out, skip_tags=["tre"])
 
 
-@pytest.mark.parametrize("precision", [0.7, 0.95])
-def test_a_chosen_precision_holds_on_new_images(model, collection, tmp_path, precision):
-    distlda.annotate(model, collection / "test.csv", tmp_path / "out", precision=precision)
+def test_a_chosen_precision_holds_on_new_images(model, collection, tmp_path):
     with open(collection / "test.csv") as stream:
         truth = {row["image"]: row["tags"].split(";") for row in csv.DictReader(stream)}
-    right = [tag in truth[image] for image, _, tag, _ in read_result(tmp_path / "out")]
-    assert sum(right) / len(right) == pytest.approx(precision + 0.01, abs=0.06)
+    given = []
+    for precision in (0.7, 0.95):
+        distlda.annotate(model, collection / "test.csv", tmp_path / "out", precision=precision)
+        right = [tag in truth[image] for image, _, tag, _ in read_result(tmp_path / "out")]
+        assert sum(right) / len(right) > precision - 0.05
+        given.append(len(right))
+    assert given[0] > given[1] > sum(map(len, truth.values())) / 2
 
 
 def test_formulas_stay_text_and_parquet_opens_in_pandas_and_duckdb(model, collection, tmp_path):

@@ -170,7 +170,10 @@ def test_tags_as_text_lists_or_sparse_give_one_model(fitted):
 
 
 def test_parameters_are_the_settings_and_suit_a_grid_search():
-    assert CsGMLDA().get_params() == Settings().model_dump() | {"untagged_as_negative": False}
+    assert CsGMLDA().get_params() == Settings().model_dump() | {
+        "untagged_as_negative": False,
+        "exclusive": None,
+    }
     search = GridSearchCV(CsGMLDA(1), {"components": [1, 24]}, cv=2).fit(X[TRAIN], Y[TRAIN])
     assert search.best_params_ == {"components": 24}
 
@@ -182,5 +185,5 @@ def test_bad_input_is_named(fitted):
         CsGMLDA().fit(X, Y[TRAIN])
     with pytest.raises(DistldaError, match="at least two"):
         CsGMLDA().fit(X, np.zeros_like(Y))
-    with pytest.raises(DistldaError, match="3 features, and the model has 24"):
+    with pytest.raises(DistldaError, match="3 features, but CsGMLDA is expecting 24"):
         fitted.predict_proba(X[:, :3])
