@@ -93,7 +93,9 @@ class Codebook(TransformerMixin, BaseEstimator):
 
 
 def _items(X: Any, width: int | None = None) -> list[np.ndarray]:
-    is_ragged = isinstance(X, list) or (getattr(X, "dtype", None) == object and X.ndim == 1)
+    is_ragged = isinstance(X, list) or (
+        getattr(X, "dtype", None) == np.dtype(object) and X.ndim == 1
+    )
     X = X if is_ragged else check_array(X, allow_nd=True, ensure_all_finite=False)
     items = [np.asarray(item, np.float32) for item in X]
     first = next((item for item in items if item.size), np.zeros((0, width or 0)))

@@ -63,7 +63,7 @@ def checked(X: Any, counts: bool) -> Any:
         rows = (
             np.searchsorted(X.indptr, np.flatnonzero(~(X.data > 0) | np.isinf(X.data)), "right") - 1
         )
-        problem = "a count that is negative, NaN or infinite. Negative values in data need distlda.Codebook"
+        problem = "a NaN, an infinity or a negative count. Negative values in data need a Codebook"
     else:
         X = as_dense(X)
         rows, problem = np.flatnonzero(~np.isfinite(X).all(axis=1)), "a NaN or an infinity"
