@@ -36,20 +36,17 @@ class Tagger:
 
     def with_likeness(self, features: Block) -> tuple[np.ndarray, Likeness | None]:
         """The probabilities, and how like the training images each is, if the model can tell."""
-        scores, likeness = self._probabilities(features), None
+        scores, measured = np.empty((features.shape[0], self._tags), np.float32), []
         is_exclusive, is_learnt = self._calibration.is_exclusive, self._guards["is_learnt"]
-        if self._familiarity is not None:
-            likeness = measure_likeness(self._familiarity, pull_in(features, self._guards))
-            withhold_trust(scores, self._familiarity, likeness, is_exclusive / self._tags)
+        step = max(1, min(4096, SCORES_AT_ONCE // self._tags))
+        for start in range(0, len(scores), step):
+            some, own = pull_in(features[start : start + step], self._guards), scores[start:][:step]
+            own[:] = self._calibration.probabilities(self._score(some))
+            if self._familiarity is not None:
+                measured.append(measure_likeness(self._familiarity, some))
+                withhold_trust(own, self._familiarity, measured[-1], is_exclusive / self._tags)
         scores[:, ~is_learnt] = 0
         if is_exclusive and not is_learnt.all():
             scores /= scores.sum(axis=1, keepdims=True)
-        return scores, likeness
-
-    def _probabilities(self, features: Block) -> np.ndarray:
-        scores = np.empty((features.shape[0], self._tags), np.float32)
-        step = max(1, min(4096, SCORES_AT_ONCE // self._tags))
-        for start in range(0, len(scores), step):
-            found = self._score(pull_in(features[start : start + step], self._guards))
-            scores[start : start + step] = self._calibration.probabilities(found)
-        return scores
+        columns = map(np.concatenate, zip(*measured, strict=True))
+        return scores, Likeness(*columns) if measured else None
