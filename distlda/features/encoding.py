@@ -1,13 +1,18 @@
 """The task that finds or computes the features of one batch of images."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from dask.system import CPU_COUNT
 
 from distlda.descriptors.encoder import load_encoders
+from distlda.descriptors.pretrained.runtime import DEVICE_BATCH, is_cpu
 from distlda.errors import DamageError, UnreachableError
 from distlda.sources.decoder import BadImageError, decode_pixels
 from distlda.sources.fetch import READ_AHEAD, READ_AHEAD_BYTES, fetch
@@ -26,6 +31,11 @@ DECODER_BYTES = 120 * 2**20  # its process, with a photo of 24 million pixels
 # ONNX Runtime keeps the graph's bytes, their parsed form, and weights laid out for the CPU.
 GRAPH_COPIES = 3
 Pixels = dict[tuple[int, int], np.ndarray]  # one picture, at each size that an encoder takes
+T = TypeVar("T")
+# A network holds the GIL for a few percent of its time, so this many threads can share a process.
+MOST_NETWORK_THREADS = 8
+# One for all of a process's tasks. It starts no thread until it is used.
+_decoders = ThreadPoolExecutor(CPU_COUNT, "decoder")
 
 
 def core_seconds(descriptor: SavedDescriptor, images: int, file_bytes: int) -> float:
@@ -63,6 +73,13 @@ class BatchEncoder:
     lender: CacheIndex | None
     provider: str
     decode_timeout: float
+
+    @property
+    def gains_from_processes(self) -> bool:
+        """Threads start at once and share one copy of a network, in memory or on a device."""
+        if not all(self.descriptor.graphs):
+            return True
+        return is_cpu(self.provider) and CPU_COUNT > MOST_NETWORK_THREADS
 
     def encode_batch(self, pending: str, start: int, size: int) -> tuple[str, int]:
         """Returns the receipt's name, and how many images went through the encoder."""
@@ -125,15 +142,23 @@ class BatchEncoder:
                     return True
             return False
 
-        for row, data in _read(todo, np.flatnonzero(found.lent["row"] == ABSENT), found):
-            if is_known(row, 0, key_of_data(data)):
-                continue
+        def decode(data: bytes) -> Pixels | BadImageError:
             try:
-                pixels = {size: decode_pixels(data, size, self.decode_timeout) for size in sizes}
+                return {size: decode_pixels(data, size, self.decode_timeout) for size in sizes}
             except BadImageError as error:
-                found.fail(row, str(error), error.permanent)
-                continue
-            if not is_known(row, 1, key_of_data(*pixels.values())):
+                return error
+
+        read = _read(todo, np.flatnonzero(found.lent["row"] == ABSENT), found)
+        unknown = ((row, data) for row, data in read if not is_known(row, 0, key_of_data(data)))
+        decoded: Iterator[tuple[int, Pixels | BadImageError]]
+        if is_cpu(self.provider):
+            decoded = ((row, decode(data)) for row, data in unknown)
+        else:
+            decoded = _decode_ahead(decode, unknown)
+        for row, pixels in decoded:
+            if isinstance(pixels, BadImageError):
+                found.fail(row, str(pixels), pixels.permanent)
+            elif not is_known(row, 1, key_of_data(*pixels.values())):
                 yield row, pixels
 
     def _encode(self, pictures: Iterator[tuple[int, Pixels]], found: _Outcomes) -> None:
@@ -151,6 +176,19 @@ class BatchEncoder:
                         found.encoded[row] = features
                     else:
                         found.fail(row, "the encoder gave a value that is not finite", False)
+
+
+def _decode_ahead(
+    decode: Callable[[bytes], T], read: Iterator[tuple[int, bytes]]
+) -> Iterator[tuple[int, T]]:
+    """In order. Every core decodes the next batch while a device encodes this one."""
+    waiting: deque[tuple[int, int, Future[T]]] = deque()
+    for row, data in read:
+        waiting.append((row, len(data), _decoders.submit(decode, data)))
+        while len(waiting) > DEVICE_BATCH or sum(size for _, size, _ in waiting) > READ_AHEAD_BYTES:
+            oldest, _, future = waiting.popleft()
+            yield oldest, future.result()
+    yield from ((row, future.result()) for row, _, future in waiting)
 
 
 def _is_finite(features: Sequence[np.ndarray]) -> bool:

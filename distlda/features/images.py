@@ -125,7 +125,7 @@ def _encode(
     """Each part's receipts in order, and how many images were encoded."""
     parts = list(pending.values())
     todo, file_bytes = sum(part.todo for part in parts), sum(part.todo_bytes for part in parts)
-    seconds = core_seconds(encoder.descriptor, todo, file_bytes)
+    seconds = core_seconds(encoder.descriptor, todo, file_bytes) * encoder.gains_from_processes
     if seconds > SMALL_JOB_CORE_SECONDS:
         # A library that has only moved needs no workers, which take longer to start than it does.
         largest = max(parts, key=lambda part: part.todo)

@@ -5,6 +5,9 @@ from typing import Any
 
 from distlda.errors import DistldaError
 
+# A CPU gains nothing from a batch, because one image's values already fill its caches.
+DEVICE_BATCH = 32
+
 
 def start_session(graph: bytes | None, provider: str) -> Any:
     """`provider` is an execution provider's name, whole or as short as `cuda`."""
