@@ -8,6 +8,7 @@ from .commands.info import info as info
 from .commands.ingest import ingest as ingest
 from .commands.prune import prune as prune
 from .commands.review import review as review
+from .commands.rollback import rollback as rollback
 from .commands.run import run as run
 from .commands.search import search as search
 from .commands.train import train as train

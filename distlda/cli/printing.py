@@ -11,9 +11,13 @@ Summary = dict[str, Any]
 
 def describe(summary: Summary) -> str:
     if "command" in summary:
-        lines = {"search": _search, "review": _review, "export": _export, "prune": _prune}.get(
-            summary["command"], _step
-        )(summary)
+        lines = {
+            "search": _search,
+            "review": _review,
+            "export": _export,
+            "prune": _prune,
+            "rollback": _rollback,
+        }.get(summary["command"], _step)(summary)
     elif "kind" in summary:
         lines = _info(summary)
     else:
@@ -34,6 +38,8 @@ def _step(summary: Summary) -> Iterator[str]:
             yield "  " + line.format(**summary)
     if "method" in summary:
         yield from (f"  {line}" for line in training_lines(summary))
+    if summary.get("comparison"):
+        yield from _comparison(summary["comparison"])
     for key, columns in _TABLES.items():
         yield from _table(summary.get(key, ()), columns)
     if "best" in summary:
@@ -123,6 +129,22 @@ def _prune(summary: Summary) -> Iterator[str]:
     yield from (f"  gone: {source}" for source in summary["forgotten"])
 
 
+def _rollback(summary: Summary) -> Iterator[str]:
+    yield "rollback: the model {model} of {created} is live again".format(**summary)
+    yield "  in place of {replaced}, which another rollback would bring back".format(**summary)
+
+
+def _comparison(found: Summary) -> Iterator[str]:
+    where = f"on {found['source']}" if "source" in found else "held out"
+    yield f"  mAP {where}: {found['map']:.3f}, and the model before had {found['live_map']:.3f}"
+    if "interval" in found:
+        yield "  change {change:+.3f}, from {0:+.3f} to {1:+.3f}".format(
+            *found["interval"], **found
+        )
+        fallen = [row for row in found["by_tag"] if row["interval"][1] < 0][:LIST_ITEMS_SHOWN]
+        yield from _table(fallen, ("tag", "images", "live_ap", "ap", "interval"))
+
+
 def _info(summary: Summary) -> Iterator[str]:
     for name, value in summary.items():
         if name == "topics":
@@ -142,5 +164,5 @@ def _flat(value: Any, digits: str = ".6g") -> str:
         return ", ".join(f"{name}: {_flat(item)}" for name, item in value.items())
     if isinstance(value, list):
         more = f", ... ({len(value):,} in all)" if len(value) > LIST_ITEMS_SHOWN else ""
-        return ", ".join(map(_flat, value[:LIST_ITEMS_SHOWN])) + more
+        return ", ".join(_flat(item, digits) for item in value[:LIST_ITEMS_SHOWN]) + more
     return format(value, digits) if isinstance(value, float) else str(value)

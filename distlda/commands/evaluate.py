@@ -1,14 +1,11 @@
 """`evaluate`: a model and tagged images to metrics."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from distlda.commands import recording
 from distlda.commands.declaring import Summary, command
 from distlda.commands.requests import Evaluate
-from distlda.engine.engine import Engine
-from distlda.errors import DistldaError, UsageError
+from distlda.errors import UsageError
 from distlda.features.gather import gather
 from distlda.features.wanted import OfModel
 from distlda.methods.registry import find_method
@@ -17,7 +14,6 @@ from distlda.models.stores import store_of
 from distlda.storage import documents
 from distlda.storage.folder import HEAD
 from distlda.storage.model import ModelFolder
-from distlda.storage.store import FeatureStore, is_store
 
 
 @command(Evaluate)
@@ -27,7 +23,8 @@ def evaluate(request: Evaluate) -> Summary:
     Returns
     -------
     dict
-        The run's summary, with the metrics: `map`, `f1`, `micro_f1` and others.
+        The run's summary, with the metrics: `map`, `f1`, `micro_f1` and others, and each tag's in
+        `by_tag`. For exclusive classes it also has the `accuracy` and the `confusion`.
 
     Examples
     --------
@@ -44,7 +41,9 @@ def evaluate(request: Evaluate) -> Summary:
     how = how if request.store else replace(how, force=True)
     with (
         recording.recorded_run(request, None) as (engine, summary, clock),
-        _store(engine, request, lender) as store,
+        recording.store_for_tests(
+            engine, request.source, request.store, lender, request.lease_timeout
+        ) as store,
     ):
         summary["model"] = folder.model["id"]
         engine.check_visible(f"{folder.url}/{HEAD}", folder.url)
@@ -66,16 +65,3 @@ def evaluate(request: Evaluate) -> Summary:
             summary["report"] = request.report
         recording.fail_if_objected(features, summary)
     return summary
-
-
-@contextmanager
-def _store(engine: Engine, request: Evaluate, own: FeatureStore | None) -> Iterator[FeatureStore]:
-    """By default one inside the model's `own`, or a temporary one if that is read-only or busy."""
-    with ExitStack() as exits:
-        store = None
-        if own and request.store is None and not is_store(request.source):
-            with suppress(DistldaError, OSError):
-                engine.check_visible(f"{own.url}/{HEAD}", own.url)
-                store = exits.enter_context(own.test_sets.claim(request.lease_timeout))
-        other = recording.store_for(engine, request.source, request.store, request.lease_timeout)
-        yield store or exits.enter_context(other)

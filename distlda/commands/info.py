@@ -54,6 +54,7 @@ def _model(url: str) -> dict[str, Any]:
     described = {name: value for name, value in folder.model.items() if name != "parts"}
     spec = folder.descriptor.spec.to_json()
     topics = describe_topics(folder.model, folder.group_urls)
+    described["previous"] = (folder.head.get("previous") or {}).get("id")
     return described | {"descriptor": spec} | ({"topics": topics} if topics else {})
 
 

@@ -109,7 +109,7 @@ class Gathers(Reading, Encodes):
     """What every command that reads a SOURCE takes."""
 
     HEADING = "When images fail"
-    force: bool = flag("Go on although many images are gone, or most new ones fail.")
+    force: bool = flag("Go on although images are gone or failing, or a new model is worse.")
     max_failures: Share = option(0.05, "SHARE", "Exit with 1 if more of the images fail.")
     retry_failed: bool = flag("Try again the files known to be corrupt.")
     decode_timeout: float = option(60.0, "SECONDS", "When to give up on one image.", gt=0)

@@ -77,6 +77,20 @@ def store_for(
 
 
 @contextmanager
+def store_for_tests(
+    engine: Engine, source: str, url: str | None, own: FeatureStore | None, lease_timeout: float
+) -> Iterator[FeatureStore]:
+    """By default one inside the model's `own`, or a temporary one if that is read-only or busy."""
+    with ExitStack() as exits:
+        store = None
+        if own and url is None and not is_store(source):
+            with suppress(DistldaError, OSError):
+                engine.check_visible(f"{own.url}/{HEAD}", own.url)
+                store = exits.enter_context(own.test_sets.claim(lease_timeout))
+        yield store or exits.enter_context(store_for(engine, source, url, lease_timeout))
+
+
+@contextmanager
 def temporary_folder(engine: Engine) -> Iterator[str]:
     with tempfile.TemporaryDirectory("-distlda") as path:
         url = files.to_url(path)

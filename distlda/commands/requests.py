@@ -83,6 +83,9 @@ class Train(Learns):
     method: str = option(methods.DEFAULT, "NAME", _METHODS)
     descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
     settings: dict[str, Any] = option({}, "KEY=VALUE", _SETTING, "--set")
+    against: Url | None = option(
+        None, "SOURCE", "Tagged images on which to compare the new model with the live one."
+    )
 
 
 class Annotate(FromSource):
@@ -198,6 +201,15 @@ class Prune(Running):
     force: bool = flag("Go on although every source is gone, which empties the store.")
 
 
+class Rollback(Request):
+    """Make the model before the live one live again."""
+
+    ARGUMENTS = ("model",)
+    EXAMPLE = "model"
+    model: Url = argument(_MODEL)
+    lease_timeout: float = Running.model_fields["lease_timeout"]  # type: ignore[assignment]
+
+
 class Run(Gathers):
     """Run the steps of a job file. Options given here override the file's."""
 
@@ -219,6 +231,6 @@ COMMANDS: dict[str, type[Request]] = {
     kind.__name__.lower(): kind
     for kind in (
         *(Demo, Ingest, Train, Annotate, Evaluate, Search, Review, Export),
-        *(Tune, Compare, Prune, Run, Info),
+        *(Tune, Compare, Rollback, Prune, Run, Info),
     )
 }

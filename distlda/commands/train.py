@@ -1,9 +1,11 @@
 """`train`: tagged images to a model."""
 
 from dataclasses import replace
+from functools import partial
 
 from distlda.commands import recording
 from distlda.commands.declaring import Summary, command
+from distlda.commands.guarding import check_against, guard_live_model
 from distlda.commands.planning import gathering_for, plan_training
 from distlda.commands.requests import Train
 from distlda.descriptors import registry
@@ -18,7 +20,8 @@ from distlda.storage.store import FeatureStore, is_store
 def train(request: Train) -> Summary:
     """Learn the tags of `source`, and save the model at `model`.
 
-    A training that fails publishes nothing, and leaves any earlier model as it was.
+    A training that fails publishes nothing, and leaves any earlier model as it was. So does one
+    whose model is clearly worse than the live one, unless `force` is set.
 
     Returns
     -------
@@ -31,6 +34,7 @@ def train(request: Train) -> Summary:
     >>> distlda.train("tagged.csv", "model")["held_out"]["map"]
     """
     plan, folder = plan_training(request), ModelFolder(request.model)
+    check_against(request, plan)
     with recording.recorded_run(request, folder) as (engine, summary, clock):
         plan, url = _choose_store(request, plan)
         with recording.store_for(engine, request.source, url, request.lease_timeout) as store:
@@ -39,7 +43,8 @@ def train(request: Train) -> Summary:
             clock.seconds.update(features.seconds)
             summary |= recording.describe_features([features], folder, plan.tagged_only)
             recording.stop_if_objected(features, summary)
-            record = fit_model(engine, plan, features, folder, clock)
+            check = partial(guard_live_model, engine, request, folder, summary)
+            record = fit_model(engine, plan, features, folder, clock, check=check)
         summary.update(output=folder.url, model=record["id"], method=record["method"])
         summary.update(tags=len(record["tags"]), settings=record["settings"], **record["training"])
     return summary

@@ -1,5 +1,6 @@
 """From a plan and features to a published model."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -99,8 +100,12 @@ def fit_model(
     folder: ModelFolder,
     clock: Stopwatch,
     shared: str | None = None,
+    check: Callable[[dict[str, Any]], None] | None = None,
 ) -> dict[str, Any]:
-    """Publishes the model, and returns its record. Trainings may share what they derive."""
+    """Publishes the model, and returns its record. Trainings may share what they derive.
+
+    `check` is given the record first, and raises if the model may not be published.
+    """
     training = folder.checkpoint_folder(fingerprint(*plan.outline(features)))
     derived, model_id = shared or f"{training}/derived", files.new_name()
     ready, vocabulary, data = prepare(engine, plan, features, derived, clock)
@@ -135,5 +140,7 @@ def fit_model(
         "tags": vocabulary.tags or [f"topic-{k + 1}" for k in range(trained.settings["topics"])],
         "skipped_tags": vocabulary.skipped,
     }
+    if check:
+        check(record)
     folder.publish(record)
     return record

@@ -57,3 +57,12 @@ class ModelFolder(OwnedFolder):
         in_use = (f"{graph}.onnx" for own in graphs.values() for graph in own)
         files.keep_only(f"{self.url}/encoder", in_use)
         self.remove_workspace("training")
+
+    def discard(self, model: dict[str, Any]) -> None:
+        """Delete what a training wrote for a model that is not to be published."""
+        files.remove_tree(f"{self.url}/arrays/{model['id']}")
+        kept = filter(None, (self.model, self.head.get("previous")))
+        graphs = [*(self.holding(one).descriptor.graphs for one in kept)]
+        graphs += self.head.get("graphs", {}).values()
+        files.keep_only(f"{self.url}/encoder", (f"{one}.onnx" for own in graphs for one in own))
+        self.remove_workspace("training")
