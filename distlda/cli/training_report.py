@@ -8,6 +8,7 @@ TAGS_SHOWN = 8
 ENOUGH_IMAGES = 200
 
 _LISTS = {
+    "held_back": "Not learnt from the pictures, so only --top-k gives it; --tags brings one back",
     "uncalibrated_tags": "Not calibrated on examples, so the scores only rank images",
     "thin_tags": "Fewer than five examples; tag more images",
     "missed_tags": "Never found on a held-out image; check the examples, or tag more images",
@@ -33,6 +34,7 @@ def training_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield from _quality(held_out)
     else:
         yield "No tagged image could be held out, so how good the model is was not measured."
+    yield from _labels(summary)
     for key, heading in _LISTS.items():
         if tags := summary[key]:
             more = f" and {len(tags) - TAGS_SHOWN:,} more" if len(tags) > TAGS_SHOWN else ""
@@ -49,6 +51,24 @@ def _quality(held_out: dict[str, float]) -> Iterator[str]:
     yield f"  mAP {held_out['map']:.2f}, where 1 means that each tag's own images all rank first."
     if held_out["images"] < ENOUGH_IMAGES:
         yield "  With so few images these figures are rough, and tend to be too high."
+
+
+def _labels(summary: dict[str, Any]) -> Iterator[str]:
+    if kept_out := summary.get("holdout"):
+        figures = "mAP {map:.2f}, micro-F1 {micro_f1:.2f}".format(**kept_out)
+        yield f"On {_count(kept_out['images'], 'image')} that --holdout kept out: {figures}."
+    if summary["verdicts"]:
+        yield f"It learnt from {_count(summary['verdicts'], 'verdict')} as well."
+    if summary["labels"] == "incomplete":
+        yield (
+            f"The labels were taken as incomplete, and {summary.get('filled_in', 0):,} were filled "
+            "in. The figures above count a true tag that nobody typed as wrong."
+        )
+    elif summary.get("labels_look_incomplete"):
+        yield (
+            "Many images lack a tag that the model is sure of. If people left out tags that are "
+            "true, train with --labels incomplete."
+        )
 
 
 def _count(number: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from distlda.commands.requests import Compare, Learns, Train, Tune
 from distlda.descriptors import registry
 from distlda.errors import UsageError
 from distlda.features.gathering import Gathering
+from distlda.keywords.decisions import read_decisions
 from distlda.methods.registry import NAMES, find_method
 from distlda.models.grid import grid
 from distlda.models.plan import Learning, Plan
@@ -35,13 +36,26 @@ def learning_of(request: Learns) -> Learning:
 def gathering_for(request: Learns, plan: Plan) -> Gathering:
     untagged = plan.untagged_wanted if plan.tagged_only else None
     use: Any = "needed" if plan.method.USES_TAGS else "stored"
-    return gathering(request, use, untagged, plan.needs_tagged)
+    how = gathering(request, use, untagged, plan.needs_tagged)
+    return replace(how, ruled=list(plan.learning.decisions))
 
 
 def plan_training(request: Train, where: str = "--set") -> Plan:
-    return Plan.of(
-        learning_of(request), request.method, request.descriptor, request.settings, where
-    )
+    learning = replace(learning_of(request), labels=request.labels)
+    plan = Plan.of(learning, request.method, request.descriptor, request.settings, where)
+    if not plan.method.USES_TAGS and (request.holdout or request.decisions or request.labels):
+        raise UsageError(
+            f"{plan.name} learns no tags, so --holdout, --decisions and --labels do not apply."
+        )
+    if learning.exclusive and request.labels == "incomplete":
+        raise UsageError("An image of exclusive classes lacks no tag. Leave out --labels.")
+    return plan
+
+
+def with_decisions(request: Train, plan: Plan) -> Plan:
+    """Apart from `plan_training`, which checks a job's steps before their files exist."""
+    decisions = read_decisions(request.decisions, request.encoding) if request.decisions else {}
+    return replace(plan, learning=replace(plan.learning, decisions=decisions))
 
 
 def plan_tuning(request: Tune) -> list[Variant]:

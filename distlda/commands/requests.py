@@ -80,6 +80,14 @@ class Train(Learns):
     ARGUMENTS = ("source", "model")
     EXAMPLE = 'photos model --tags "sunset,blue sky"'
     model: Url = argument(_MODEL)
+    decisions: Url | None = option(None, "FILE", _DECISIONS)
+    labels: Literal["complete", "incomplete"] | None = option(
+        None,
+        "KIND",
+        "complete, or incomplete: an image may lack tags that are true of it. "
+        "[default: complete, unless photos' keywords look incomplete]",
+    )
+    holdout: Share | None = option(None, "SHARE", "Keep this share out, and evaluate on it.")
     method: str = option(methods.DEFAULT, "NAME", _METHODS)
     descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
     settings: dict[str, Any] = option({}, "KEY=VALUE", _SETTING, "--set")

@@ -6,11 +6,15 @@ from functools import partial
 from distlda.commands import recording
 from distlda.commands.declaring import Summary, command
 from distlda.commands.guarding import check_against, guard_live_model
-from distlda.commands.planning import gathering_for, plan_training
+from distlda.commands.planning import gathering_for, plan_training, with_decisions
 from distlda.commands.requests import Train
 from distlda.descriptors import registry
 from distlda.features.gather import gather
+from distlda.keywords.decisions import as_rows
 from distlda.models.fitting import fit_model
+from distlda.models.holdout import keep_out
+from distlda.models.judging import judge
+from distlda.models.labels import find_labels
 from distlda.models.plan import Plan
 from distlda.storage.model import ModelFolder
 from distlda.storage.store import FeatureStore, is_store
@@ -33,7 +37,7 @@ def train(request: Train) -> Summary:
     --------
     >>> distlda.train("tagged.csv", "model")["held_out"]["map"]
     """
-    plan, folder = plan_training(request), ModelFolder(request.model)
+    plan, folder = with_decisions(request, plan_training(request)), ModelFolder(request.model)
     check_against(request, plan)
     with recording.recorded_run(request, folder) as (engine, summary, clock):
         plan, url = _choose_store(request, plan)
@@ -43,8 +47,19 @@ def train(request: Train) -> Summary:
             clock.seconds.update(features.seconds)
             summary |= recording.describe_features([features], folder, plan.tagged_only)
             recording.stop_if_objected(features, summary)
+            labels = find_labels(engine, plan, features)
+            if request.holdout:
+                labels, held = keep_out(engine, plan, labels, request.holdout)
             check = partial(guard_live_model, engine, request, folder, summary)
-            record = fit_model(engine, plan, features, folder, clock, check=check)
+            record = fit_model(engine, plan, features, folder, clock, check=check, labels=labels)
+            if request.holdout:
+                with clock.stage("holdout"):
+                    kept_out = replace(features, rows=held)
+                    judged = judge(
+                        engine, folder, kept_out, plan.tagged_only, request.partition_rows
+                    )
+                summary["holdout"] = {"images": held.count(plan.tagged_only), **judged.summary}
+        summary.update(held_back=record["held_back"], verdicts=len(as_rows(labels.decisions)))
         summary.update(output=folder.url, model=record["id"], method=record["method"])
         summary.update(tags=len(record["tags"]), settings=record["settings"], **record["training"])
     return summary

@@ -9,7 +9,9 @@ from scipy.sparse import csr_array
 
 SHOWN = {"hits": 12, "mistakes": 12, "missing": 24, "wrong": 24, "topic": 5}
 # How sure the model must be before it doubts a label.
-SURELY, SURELY_NOT = 0.8, 0.02
+SURELY, SURELY_NOT = 0.6, 0.05
+# A rare tag scores low even where it is right. It is doubted only if its examples usually get this.
+_WELL_LEARNT = 0.4
 _TAGS_SHOWN = 8
 
 
@@ -27,10 +29,11 @@ def find(
     truth: csr_array,
     threshold: float,
     fits: np.ndarray | None,
+    typical: np.ndarray,
 ) -> list[Finding]:
-    """`fits` is how well each topic fits each image."""
+    """`fits` is how well each topic fits each image, and `typical` each tag's usual score."""
     has = truth.toarray() > 0
-    given = scores >= threshold
+    given, may_be_wrong = scores >= threshold, has & (typical >= _WELL_LEARNT)
 
     def best(
         section: str, order: np.ndarray, allowed: np.ndarray, group: int = 0
@@ -39,7 +42,7 @@ def find(
         for row in rows[np.argsort(order[rows], kind="stable")[: SHOWN[section]]]:
             doubted = {
                 "missing": ~has[row] & (scores[row] >= SURELY),
-                "wrong": has[row] & (scores[row] <= SURELY_NOT),
+                "wrong": may_be_wrong[row] & (scores[row] <= SURELY_NOT),
             }
             tags = np.flatnonzero(doubted.get(section, has[row] | given[row]))
             tags = tags[np.argsort(-np.abs(scores[row, tags] - has[row, tags]))[:_TAGS_SHOWN]]
@@ -49,7 +52,7 @@ def find(
     error, is_right = np.abs(scores - has).sum(axis=1), (has == given).all(axis=1)
     unlabelled, labelled = (
         np.where(has, 0, scores).max(axis=1),
-        np.where(has, scores, 1).min(axis=1),
+        np.where(may_be_wrong, scores, 1).min(axis=1),
     )
     found = [
         *best("hits", error - has.sum(axis=1), is_right & has.any(axis=1)),

@@ -44,7 +44,7 @@ class Tally(NamedTuple):
 def tally(
     scores: np.ndarray,
     truth: csr_array,
-    threshold: float,
+    threshold: float | np.ndarray,
     probabilities: bool = True,
     exclusive: bool = False,
 ) -> Tally:
@@ -52,12 +52,12 @@ def tally(
     tags = scores.shape[1]
     rows, columns = truth.nonzero()
     best = best_tags(scores, 1 if exclusive else TAGS_PER_IMAGE)
-    true_scores = scores[rows, columns]
+    true_scores, is_given = scores[rows, columns], scores >= threshold
     counts = [
         np.bincount(best.ravel(), minlength=tags),
         np.bincount(columns[(best[rows] == columns[:, None]).any(axis=1)], minlength=tags),
-        (scores >= threshold).sum(axis=0),
-        np.bincount(columns[true_scores >= threshold], minlength=tags),
+        is_given.sum(axis=0),
+        np.bincount(columns[is_given[rows, columns]], minlength=tags),
     ]
     counts[2:] = counts[:2] if exclusive else counts[2:]
     bands = _bands(scores, true_scores) if probabilities else _NO_BANDS

@@ -54,5 +54,5 @@ def _training(training: Mapping[str, Any]) -> list[str]:
     return [
         line_chart(f"Training: {name}", "EM iteration", name, {name: points})
         for name, points in curves.items()
-        if points
+        if len(points) > 1
     ]

@@ -18,6 +18,7 @@ from distlda.features.images import Synced, present_images, sync_images
 from distlda.features.integrity import whole_parts
 from distlda.features.lookup import Lookup
 from distlda.features.merging import merge_snapshots
+from distlda.features.ruled import with_ruled_images
 from distlda.features.tables import sync_table
 from distlda.features.upgrade import upgrade
 from distlda.features.wanted import Wanted
@@ -107,6 +108,7 @@ def _from_images(
     clock, folder = Stopwatch(), store.listing_folder(source, how.role)
     with clock.stage("list"):
         listing = list_with_tags(engine, source, how.reading, how.use, folder)
+        listing = with_ruled_images(engine, source, listing, how.ruled, folder)
     total, tagged = (sum(getattr(part, n) for part in listing.parts) for n in ("rows", "tagged"))
     _check_tagged(source, tagged, how)
     if not store.is_described:
@@ -119,8 +121,9 @@ def _from_images(
         recover_receipts(engine, store)
         earlier = whole_parts(engine, store.url, previous.parts if previous else ())
         accepted = previous is None or previous.unaccepted is None
+        ruled = sorted({*how.ruled, *(image for image, _, deleted in listing.exported if deleted)})
         lookup = Lookup(
-            source, store.cache, descriptor.spec.layout, share, how.retry_failed, accepted
+            source, store.cache, descriptor.spec.layout, share, how.retry_failed, accepted, ruled
         )
         lends = (
             lender is not None and lender.is_described and lender.descriptor.spec == descriptor.spec

@@ -1,6 +1,6 @@
 """What a command asks of a source, and what it gets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,6 +32,7 @@ class Gathering:
     max_failures: float
     retry_failed: bool
     force: bool
+    ruled: Sequence[str] = ()  # images with verdicts, which are encoded even if untagged
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Turning one part of a listing into a part of a snapshot. These functions run on the workers."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from distlda.sources.listing import MISSING
 from distlda.sources.parts import ListingPart
 from distlda.storage.blocks import Layout
 from distlda.storage.cache_index import ABSENT, CacheIndex, Shard, columns_of, entries_of
-from distlda.storage.keys import key_words
+from distlda.storage.keys import key_words, short_name
 from distlda.storage.snapshots import FAILURES, SCHEMA, Part, is_tagged
 from distlda.storage.tables import read_parquet, write_by_checksum, write_parquet
 
@@ -45,10 +46,17 @@ class Lookup:
     untagged_share: float
     retry_failed: bool
     failures_accepted: bool  # whether the earlier snapshot's run passed
+    ruled: Sequence[str] = ()  # sorted: images that are asked for, even if untagged
 
     def origin(self, listed: ListingPart) -> str:
         share = 1.0 if listed.tagged == listed.rows else self.untagged_share
-        return f"{listed.digest}:{share:g}"
+        ruled = self._ruled_near(listed) if share < 1 else ()
+        return f"{listed.digest}:{share:g}" + (f":{short_name(*ruled)}" if ruled else "")
+
+    def _ruled_near(self, listed: ListingPart) -> Sequence[str]:
+        return self.ruled[
+            bisect_left(self.ruled, listed.first) : bisect_right(self.ruled, listed.last)
+        ]
 
     def look_up(self, listed: ListingPart, earlier: Sequence[Part]) -> Finished | Pending:
         """`earlier` are the last snapshot's parts that may share names with this one."""
@@ -67,6 +75,7 @@ class Lookup:
         is_new = pc.invert(pc.is_in(table["image"], names.combine_chunks()))
 
         is_asked = is_tagged(table) | is_drawn(table, self.untagged_share)
+        is_asked |= pc.is_in(table["image"], pa.array(self._ruled_near(listed), "utf8")).to_numpy()
         is_lacking = is_asked & (entries["row"] == ABSENT)
         cause = pc.if_else(is_lacking, self._known_causes(table, failed), None)
         is_todo = is_lacking & ~cause.is_valid().to_numpy()

@@ -10,6 +10,7 @@ from distlda.keywords import yolo
 from distlda.keywords.claims import (
     ADDED,
     EMBEDDED,
+    EXPORTED,
     METADATA,
     REFUSED,
     TXT,
@@ -21,10 +22,10 @@ from distlda.keywords.claims import (
     only_owner,
     read_claims,
 )
-from distlda.keywords.journal import added_tags
+from distlda.keywords.journal import read_journal
 from distlda.keywords.notes import NoteFile
 from distlda.keywords.sidecars import Owners
-from distlda.keywords.text_sidecar import without_added
+from distlda.keywords.text_sidecar import keys_in, without_added
 from distlda.keywords.voc import add_voc
 from distlda.sources.delimited import NoImageColumnError
 from distlda.sources.folders import in_images_folder, name_in, to_files
@@ -81,7 +82,9 @@ class SidecarTask(NamedTuple):
             elif suffix_of(name) == ".xmp":
                 claims.add(XMP, only_owner(claims, file.url, images), note)
             else:
-                keys = set(map(tag_key, json.loads(added.get(name, "[]"))))
+                if ours := json.loads(added.get(name, "[]")):
+                    claims.add(EXPORTED, images, _since_export(note["text"], ours))
+                keys = set(map(tag_key, ours))
                 self._add_text(claims, file.url, name, without_added(note["text"], keys), images)
         marks = count_separators(claims.texts(TXT))
         return [claims.found(), Found({}, marks=marks)]
@@ -119,6 +122,12 @@ class SidecarTask(NamedTuple):
         claims.used[".txt"] += 1
 
 
+def _since_export(text: str, added: list[str]) -> dict[str, list[str]]:
+    present = keys_in(text)
+    kept = [tag for tag in added if tag_key(tag) in present]
+    return {"added": kept, "rejected": [tag for tag in added if tag not in kept]}
+
+
 def read_embedded(images: Slice, notes: NoteFile, reading: Reading, step: int = 1) -> list[Found]:
     """The keywords inside every `step`-th image of a slice."""
     table, is_kept, claims = read_slice(images), reading.name_filter(), Claims()
@@ -137,9 +146,12 @@ def read_embedded(images: Slice, notes: NoteFile, reading: Reading, step: int = 
 def read_journals(root: str, journals: list[File]) -> Iterator[Found]:
     for journal in journals:
         claims, folder = Claims(), posixpath.dirname(name_in(root, journal.url))
-        for name, tags in added_tags(files.read(journal.url), journal.url).items():
+        for name, entry in read_journal(files.read(journal.url), journal.url).sidecars.items():
             if suffix_of(name) == ".txt":
-                claims.add(ADDED, [posixpath.join(folder, name)], tags)
+                claims.add(ADDED, [posixpath.join(folder, name)], entry.added)
+                if entry.rejected:
+                    image = posixpath.join(folder, entry.image)
+                    claims.add(EXPORTED, [image], {"added": [], "rejected": entry.rejected})
         yield claims.found()
 
 

@@ -19,6 +19,7 @@ TXT = "txt"  # a text sidecar, without what distlda added
 YOLO = "yolo"  # JSON: the folder of the label file, and the numbers of its classes
 VOC, METADATA = "voc", "metadata"  # JSON: a list of tags
 XMP, EMBEDDED = "xmp", "embedded"  # JSON: a note
+EXPORTED = "exported"  # JSON: distlda's tags in a text sidecar, and those that were deleted
 UNREAD = "unread"  # why one of the image's sidecars cannot be read
 REFUSED = "refused"  # why the image itself cannot be read
 WARNING = "warning"  # for the log

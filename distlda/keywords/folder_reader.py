@@ -51,7 +51,8 @@ class FolderReader(NamedTuple):
     def sidecars(self) -> Scan:
         if not self.found.sidecars:
             return join_scans([])
-        added = self._journals().slices[claims.ADDED]
+        journals = self._journals()
+        added = journals.slices.pop(claims.ADDED, [])
         notebook = self._notebook("sidecars", self.found.sidecars)
 
         def piece(one: Slice) -> Piece:
@@ -65,7 +66,7 @@ class FolderReader(NamedTuple):
         apart = beside.slices[claims.VOC_APART]
         match = partial(voc.match_voc, self.root, apart, self.found.images)
         return join_scans(
-            [beside, self._scan([Piece(self.root, match, 0)] if apart else [], "voc")]
+            [beside, journals, self._scan([Piece(self.root, match, 0)] if apart else [], "voc")]
         )
 
     def embedded(self) -> Scan:

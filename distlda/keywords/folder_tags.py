@@ -52,7 +52,11 @@ def tag_folder(reader: FolderReader, listing: Listing, use: TagUse) -> Listing:
     kinds = sum((one.kinds for one in tagged), Counter[str]())
     origins = [_origin(kind, rules) for kind in tagging.TAG_KINDS if kinds[kind]]
     listing = Listing(
-        [one.part for one in tagged], listing.passed_over - beside.counts, " and ".join(origins)
+        [one.part for one in tagged],
+        listing.passed_over - beside.counts,
+        " and ".join(origins),
+        has_keywords=kinds[claims.XMP] + kinds[claims.EMBEDDED] > 0,
+        exported=[row for one in tagged for row in one.exported] if use == "needed" else (),
     )
     _report_problems(found, tagged, listing, use)
     for problem in metadata.remarks:

@@ -36,6 +36,19 @@ def most_specific(tags: Iterable[str]) -> list[str]:
     return [tag for key, tag in by_key.items() if key not in implied]
 
 
+def by_leaf(tags: Iterable[str], vocabulary: Iterable[str]) -> dict[str, str]:
+    """For tags outside the vocabulary: its one tag of the same leaf, where either has no parent."""
+    named: dict[str, list[str]] = {}
+    for known in vocabulary:
+        named.setdefault(leaf(tag_key(known)), []).append(known)
+    alike = {tag: named.get(leaf(tag_key(tag)), []) for tag in tags}
+    return {
+        tag: found[0]
+        for tag, found in alike.items()
+        if len(found) == 1 and bool(parents(tag)) != bool(parents(found[0]))
+    }
+
+
 def is_under(tag: str, branch: str) -> bool:
     """Whether `tag` is `branch` or lies below it. Case does not matter."""
     start = levels(tag_key(branch))

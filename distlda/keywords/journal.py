@@ -87,11 +87,6 @@ def journal_bytes(journal: Journal) -> bytes:
     return _ADAPTER.dump_json(journal, exclude_defaults=True)
 
 
-def added_tags(data: bytes, url: str) -> dict[str, list[str]]:
-    """For each sidecar's name, the tags in it that are distlda's."""
-    return {name: list(entry.added) for name, entry in read_journal(data, url).sidecars.items()}
-
-
 def folded(name: str) -> str:
     """The same for names that are one file on Windows or macOS."""
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()

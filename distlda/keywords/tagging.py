@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,9 +10,10 @@ import pyarrow as pa
 from distlda.errors import UnclearTagsError
 from distlda.keywords import claims, xmp
 from distlda.keywords.folder_names import folders_of
-from distlda.sources.parts import ListingPart, write_part
+from distlda.keywords.hierarchy import with_parents
+from distlda.sources.parts import Exported, ListingPart, write_part
 from distlda.sources.slices import Range, Slice
-from distlda.sources.tags import TAG_LISTS, split_cells
+from distlda.sources.tags import TAG_LISTS, split_cells, tag_key
 
 PROBLEMS_SHOWN = 5
 # The kinds of claim that give tags, in the order that an image's tags have.
@@ -34,6 +35,7 @@ class Tagged(NamedTuple):
     kinds: Counter[str]  # how many images have tags from each kind of claim
     unread: int  # images that have no tags because a file could not be read
     problems: list[str]  # why, for the first few
+    exported: Sequence[Exported] = ()
 
 
 def names_of(part: ListingPart) -> Range:
@@ -48,7 +50,7 @@ def tag_part(part: ListingPart, slices: dict[str, list[Slice]], rules: Rules, to
         kind: [
             c for c in claims.read_claims(slices.get(kind, []), names_of(part)) if c[0] in wanted
         ]
-        for kind in (*TAG_KINDS, claims.UNREAD, claims.REFUSED)
+        for kind in (*TAG_KINDS, claims.UNREAD, claims.REFUSED, claims.EXPORTED)
     }
     tags, kinds = _join(found, rules)
     # Some of an image's tags would teach that it lacks the others.
@@ -56,7 +58,19 @@ def tag_part(part: ListingPart, slices: dict[str, list[Slice]], rules: Rules, to
     unread.update(found[claims.UNREAD])
     column = [[] if image in unread else tags.get(image, []) for image in images]
     problems = list(dict.fromkeys(unread.values()))[:PROBLEMS_SHOWN]
-    return Tagged(_with_tags(part, table, column, to), kinds, len(unread), problems)
+    exported = list(_exported(found, tags))
+    return Tagged(_with_tags(part, table, column, to), kinds, len(unread), problems, exported)
+
+
+def _exported(found: dict[str, list[Claim]], tags: Tags) -> Iterator[Exported]:
+    for image, text in (*found[claims.XMP], *found[claims.EMBEDDED], *found[claims.EXPORTED]):
+        note, own = json.loads(text), tags.get(image, ())
+        if note["added"] or note.get("rejected"):
+            known = set(map(tag_key, with_parents(own)))
+            yield from ((image, tag, False) for tag in note["added"] if own)
+            yield from (
+                (image, t, True) for t in note.get("rejected", ()) if tag_key(t) not in known
+            )
 
 
 def tag_by_folders(part: ListingPart, to: str) -> ListingPart:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from distlda.engine.fence import NO_FENCE, pull_in
+from distlda.methods.corrections import CORRECTIONS, correct
 from distlda.methods.curve import Calibration
 from distlda.methods.familiarity import FAMILIARITY, Likeness, measure_likeness, withhold_trust
 from distlda.methods.guards import GUARDS
@@ -30,6 +31,12 @@ class Tagger:
         self._tags = tags
         self._guards = model.get(GUARDS, NO_FENCE | {"is_learnt": np.ones(tags, bool)})
         self._familiarity = model.get(FAMILIARITY)
+        self._corrections = model.get(CORRECTIONS)
+
+    def log_odds(self, features: Block) -> np.ndarray:
+        """Of each tag by itself, before any guard."""
+        logits = self._calibration.logits(self._score(pull_in(features, self._guards)))
+        return logits + correct(self._corrections, features) if self._corrections else logits
 
     def __call__(self, features: Block) -> np.ndarray:
         return self.with_likeness(features)[0]
@@ -41,7 +48,7 @@ class Tagger:
         step = max(1, min(4096, SCORES_AT_ONCE // self._tags))
         for start in range(0, len(scores), step):
             some, own = pull_in(features[start : start + step], self._guards), scores[start:][:step]
-            own[:] = self._calibration.probabilities(self._score(some))
+            own[:] = self._calibration.from_logits(self.log_odds(features[start : start + step]))
             if self._familiarity is not None:
                 measured.append(measure_likeness(self._familiarity, some))
                 withhold_trust(own, self._familiarity, measured[-1], is_exclusive / self._tags)

@@ -8,25 +8,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distlda import __version__
-from distlda.engine.checkpoints import Checkpoints, save_groups
+from distlda.engine.checkpoints import save_groups
 from distlda.engine.engine import Engine
 from distlda.engine.stopwatch import Stopwatch
 from distlda.errors import DistldaError
 from distlda.features.gathering import Features
 from distlda.models.blanks import blank_features
+from distlda.models.correcting import with_corrections
 from distlda.models.fingerprint import fingerprint
+from distlda.models.labels import Labels, find_labels
 from distlda.models.names import name_vectors, phrases
 from distlda.models.plan import Plan
 from distlda.models.preprocessing import Preprocessed, Preprocessor
 from distlda.models.seen import SEEN, SEEN_DIMENSIONS, seen_images
 from distlda.models.tag_report import describe_tags
+from distlda.models.teaching import teach
 from distlda.models.training_set import training_set, with_untagged
+from distlda.models.unseen_scores import UNSEEN, UNSEEN_DIMENSIONS
 from distlda.models.vocabulary import Vocabulary, find_vocabulary
 from distlda.storage import files
 from distlda.storage.model import ModelFolder
 from distlda.training.calibration import dimensions_of
 from distlda.training.data import TrainingSet, check_tagged
-from distlda.training.fitting import train_method
 
 CORE_SECONDS_PER_IMAGE = 5e-4
 
@@ -101,22 +104,26 @@ def fit_model(
     clock: Stopwatch,
     shared: str | None = None,
     check: Callable[[dict[str, Any]], None] | None = None,
+    labels: Labels | None = None,
 ) -> dict[str, Any]:
     """Publishes the model, and returns its record. Trainings may share what they derive.
 
     `check` is given the record first, and raises if the model may not be published.
     """
-    training = folder.checkpoint_folder(fingerprint(*plan.outline(features)))
+    labels = labels or find_labels(engine, plan, features)
+    features = replace(features, rows=labels.rows)
+    outline = (*plan.outline(features), plan.learning.labels, labels.suggested)
+    training = folder.checkpoint_folder(fingerprint(*outline))
     derived, model_id = shared or f"{training}/derived", files.new_name()
-    ready, vocabulary, data = prepare(engine, plan, features, derived, clock)
+    ready, vocabulary, data = prepare(engine, labels.with_new_tags(plan), features, derived, clock)
     with clock.stage("train"):
-        saved = Checkpoints(engine, f"{training}/method", dimensions_of(plan.method))
-        trained = train_method(engine, plan.method, data, plan.settings, saved)
+        trained, held_back, unseen = teach(engine, plan, data, labels, vocabulary.tags, training)
         seen = seen_images(features.rows, plan.tagged_only)
         kinds = [
             (ready.groups, ready.dimensions),
             (trained.groups, dimensions_of(plan.method)),
             ({} if seen is None else {SEEN: seen}, SEEN_DIMENSIONS),
+            ({} if unseen is None else {UNSEEN: unseen}, UNSEEN_DIMENSIONS),
         ]
         urls = {name: folder.group_url(model_id, name) for groups, _ in kinds for name in groups}
         engine.compute(*(t for groups, names in kinds for t in save_groups(groups, urls, names)))
@@ -139,7 +146,11 @@ def fit_model(
         "parts": list(urls),
         "tags": vocabulary.tags or [f"topic-{k + 1}" for k in range(trained.settings["topics"])],
         "skipped_tags": vocabulary.skipped,
+        "held_back": held_back,
     }
+    if labels.on_untagged:
+        with clock.stage("correct"):
+            record = with_corrections(engine, folder, record, features, trained.sample, labels)
     if check:
         check(record)
     folder.publish(record)

@@ -12,6 +12,7 @@ from distlda.engine.progress import progress
 from distlda.engine.tasks import constant, task
 from distlda.evaluation import metrics
 from distlda.features.gathering import Features
+from distlda.keywords.hierarchy import by_leaf
 from distlda.methods.curve import Calibration
 from distlda.methods.data import tag_matrix
 from distlda.models.loading import LoadedModel, load, quarter_of, rows_scored_at_once
@@ -47,12 +48,15 @@ def judge(
     partitions = features.rows.partitions(partition_rows or most_rows, tagged_only)
     loaded = load(engine, folder, features, images)
     calibration, tags = Calibration(**folder.model["calibration"]), folder.model["tags"]
+    held_back = np.isin(tags, folder.model.get("held_back", []))
     with progress("Scoring", 2 * len(partitions), "partitions") as advance:
         scored = [task(_score, loaded, partition=p) for p in partitions]
         if engine.can_cache(4 * len(folder.model["tags"]) * sum(p.rows for p in partitions)):
             scored = engine.persist(*scored)
         found = []
-        for _, one in engine.stream(task(_tally, s, calibration=calibration) for s in scored):
+        for _, one in engine.stream(
+            task(_tally, s, calibration=calibration, held_back=held_back) for s in scored
+        ):
             found.append(one)
             advance(1)
         total = metrics.add_tallies(*(one.tally for one in found))
@@ -97,7 +101,10 @@ class Scored(NamedTuple):
 def _score(model: LoadedModel, partition: Partition) -> Scored:
     table = partition.read_rows()
     features, known = model.read(partition, table), set(map(tag_key, model.tags))
-    tag_lists = labels_of(table["tags"].to_pylist(), model.skipped_tags)
+    tag_lists = table["tags"].to_pylist()
+    if meant := by_leaf(set().union(*tag_lists), model.tags):
+        tag_lists = [[meant.get(tag, tag) for tag in tags] for tags in tag_lists]
+    tag_lists = labels_of(tag_lists, model.skipped_tags)
     unknown = add_counts(*(set(map(tag_key, tags)) - known for tags in tag_lists))
     trained_on = None
     if model.seen is not None:
@@ -114,9 +121,10 @@ class _Tallied(NamedTuple):
     confusion: Counter[tuple[int, int]]  # of exclusive classes: by the true one and the given one
 
 
-def _tally(scored: Scored, calibration: Calibration) -> _Tallied:
+def _tally(scored: Scored, calibration: Calibration, held_back: np.ndarray) -> _Tallied:
     scores, truth, exclusive = scored.scores, scored.truth, calibration.is_exclusive
-    tally = metrics.tally(scores, truth, calibration.threshold, exclusive=exclusive)
+    thresholds = np.where(held_back, np.inf, calibration.threshold).astype(scores.dtype)
+    tally = metrics.tally(scores, truth, thresholds, exclusive=exclusive)
     confusion: Counter[tuple[int, int]] = Counter()
     if exclusive:
         rows, true = truth.nonzero()

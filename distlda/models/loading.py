@@ -19,6 +19,7 @@ from distlda.methods.registry import find_method
 from distlda.methods.tagger import SCORES_AT_ONCE, Tagger
 from distlda.models.preprocessing import SECOND_STAGE, second_stage
 from distlda.models.seen import SEEN
+from distlda.models.unseen_scores import UNSEEN
 from distlda.storage import files
 from distlda.storage.arrays import Arrays, read_group
 from distlda.storage.blocks import Block
@@ -64,6 +65,10 @@ class LoadedModel:
         return _topics(self._model, _read_groups(self._urls))
 
     @cached_property
+    def unseen(self) -> Arrays | None:
+        return read_group(self._urls[UNSEEN]) if UNSEEN in self._urls else None
+
+    @cached_property
     def seen(self) -> Arrays | None:
         return read_group(self._urls[SEEN]) if SEEN in self._urls else None
 
@@ -75,7 +80,7 @@ class LoadedModel:
 
 
 def _read_groups(urls: dict[str, str]) -> dict[str, Arrays]:
-    wanted = {name: url for name, url in urls.items() if name not in (SEEN, DECISIONS)}
+    wanted = {name: url for name, url in urls.items() if name not in (SEEN, UNSEEN, DECISIONS)}
     return dict(zip(wanted, files.concurrently(read_group, wanted.values()), strict=True))
 
 

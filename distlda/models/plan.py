@@ -8,6 +8,7 @@ from distlda.descriptors import registry
 from distlda.descriptors.settings import ConversionSettings
 from distlda.features.gathering import Features
 from distlda.features.wanted import Named
+from distlda.keywords.decisions import Decisions
 from distlda.methods.interface import Method
 from distlda.methods.registry import find_method
 from distlda.methods.settings import MethodSettings
@@ -30,6 +31,8 @@ class Learning:
     skip_tags: Sequence[str] = ()
     partition_rows: int | None = None
     exclusive: bool | None = None  # whether the tags are exclusive classes; None to find out
+    decisions: Decisions = field(default_factory=dict)
+    labels: str | None = None  # "complete" or "incomplete"
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Plan:
 
     @property
     def needs_tagged(self) -> bool:
-        return self.method.USES_TAGS and not self.learning.tags
+        return self.method.USES_TAGS and not (self.learning.tags or self.learning.decisions)
 
     def reads_names(self, spec: DescriptorSpec) -> bool:
         return self.method.READS_NAMES and self.naming.names and can_read_names(spec)

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import task, tree_reduce
 from distlda.evaluation import findings
@@ -11,6 +13,7 @@ from distlda.features.gathering import Features
 from distlda.models.judging import Judged, Scored
 from distlda.models.loading import LoadedModel, describe_topics
 from distlda.models.thumbnails import listed_entries, located_entries, make_thumbnails
+from distlda.models.unseen_scores import as_if_unseen
 from distlda.sources.listing import Entry
 from distlda.storage import documents
 from distlda.storage.model import ModelFolder
@@ -30,8 +33,9 @@ def write_report(
     decode_timeout: float,
 ) -> None:
     summary, total, scored, loaded = judged
+    seed = folder.model["settings"].get("seed", 0)
     each = [
-        task(_find, loaded, own, partition=partition, threshold=summary["threshold"])
+        task(_find, loaded, own, partition=partition, threshold=summary["threshold"], seed=seed)
         for partition, own in scored.items()
     ]
     found, topics = engine.compute(
@@ -48,12 +52,16 @@ def write_report(
 
 
 def _find(
-    model: LoadedModel, scored: Scored, partition: Partition, threshold: float
+    model: LoadedModel, scored: Scored, partition: Partition, threshold: float, seed: int
 ) -> list[findings.Finding]:
     table = partition.read_rows()
     fits = model.topics.of_items(model.read(partition, table)) if model.topics else None
     names = table["image"].to_pylist()
-    return findings.find(names, scored.scores, scored.truth, threshold, fits)
+    scores, saved = scored.scores, model.unseen
+    if saved and scored.trained_on:
+        scores = as_if_unseen(scores, table, scored.trained_on, saved, seed)
+    typical = saved["typical"] if saved else np.ones(len(model.tags))
+    return findings.find(names, scores, scored.truth, threshold, fits, typical)
 
 
 def _entries(engine: Engine, features: Features, names: Collection[str]) -> list[Entry]:

@@ -42,6 +42,8 @@ class Rule:
             return [at for at, tag in enumerate(tags) if any(is_under(tag, b) for b in branches)]
 
         kept = under(only_tags) if only_tags else range(len(tags))
+        if top_k is None and not only_tags:
+            kept = np.flatnonzero(~np.isin(tags, folder.model.get("held_back", []))).tolist()
         columns = np.setdiff1d(kept, under(skip_tags)).astype(int)
         if len(columns) == 0:
             raise UsageError("--only-tags and --skip-tags leave no tag.")

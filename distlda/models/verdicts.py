@@ -105,8 +105,11 @@ def choose_with_verdicts(
     scores[ruled, columns] = -1
     known = set(map(tag_key, tags))
     given = [(row, tags[at]) for row, at in zip(ruled[is_yes], columns[is_yes], strict=True)]
+    most = np.full(len(verdicts), rule.top_k or np.inf)
     for row, own in enumerate(verdicts):
-        given += ((row, tag) for tag, yes in own.items() if yes and tag_key(tag) not in known)
+        others = [tag for tag, yes in own.items() if yes and tag_key(tag) not in known]
+        given += ((row, tag) for tag in others)
+        most[row] += len(others) * rule.best_only  # They are no classes, so they displace none.
     rows, _, chosen = rule.choose(scores)
     is_open = scores[rows, chosen] >= 0
     rows, chosen = rows[is_open], chosen[is_open]
@@ -117,6 +120,6 @@ def choose_with_verdicts(
     chosen = np.concatenate([len(tags) + np.arange(len(given)), chosen])
     order = np.argsort(rows, kind="stable")
     ranks = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order]) + 1
-    is_kept = (ranks <= (rule.top_k or len(names))) | (order < len(given))
+    is_kept = (ranks <= most[rows[order]]) | (order < len(given))
     order = order[is_kept]
     return rows[order], ranks[is_kept], names.take(chosen[order]), values[order]

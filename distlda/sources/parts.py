@@ -1,7 +1,7 @@
 """A source's listing, in parts that are stored under the digest of what they hold."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
@@ -17,6 +17,9 @@ from distlda.storage import files
 from distlda.storage.tables import read_parquet, write_parquet
 
 KEY = pa.binary(16)
+# An image, a tag that distlda wrote to its sidecar, and whether a person has deleted it since.
+# Those that are still there are listed only for images that also have a person's tags.
+Exported = tuple[str, str, bool]
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Listing:
     passed_over: Counter[str] = field(default_factory=Counter)  # what is no image, by kind
     tags_from: str = ""  # such as "the column 'labels'"
     folder_files: FolderFiles | None = None
+    has_keywords: bool = False  # whether tags come from photos' keywords
+    exported: Sequence[Exported] = ()
 
     @property
     def rows(self) -> int:

@@ -1,5 +1,6 @@
 """Training any method: draw a sample, choose settings on it, fit every image, and calibrate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,12 +38,22 @@ class Trained:
     settings: dict[str, Any]
     calibration: Calibration
     report: dict[str, Any]
+    sample: Delayed
+    held_out: Delayed | None  # as in `Fitted`
 
 
 def train_method(
-    engine: Engine, method: Method, data: TrainingSet, settings: MethodSettings, saved: Checkpoints
+    engine: Engine,
+    method: Method,
+    data: TrainingSet,
+    settings: MethodSettings,
+    saved: Checkpoints,
+    judged: Callable[[Delayed], Delayed] = lambda sample: sample,
 ) -> Trained:
-    """`saved` must have the dimensions `dimensions_of(method)`, as must the groups when saved."""
+    """`saved` must have the dimensions `dimensions_of(method)`, as must the groups when saved.
+
+    `judged` may give the sample other labels, to calibrate against.
+    """
     data.check_trainable(method)
     if not method.READS_NAMES:
         data = replace(data, names=None)
@@ -66,13 +77,15 @@ def train_method(
             groups[FAMILIARITY] = task(_familiarity, sample, size=data.size, blanks=data.blanks)
     if fitted.held_out is not None:
         options = {"has_examples": data.tag_images > 0, "exclusive": exclusive}
-        (finished,) = engine.persist(task(calibrate_held_out, sample, fitted.held_out, **options))
+        calibrated = task(calibrate_held_out, judged(sample), fitted.held_out, **options)
+        (finished,) = engine.persist(calibrated)
         calibration, report["held_out"] = engine.compute(pick(finished, 0), pick(finished, 1))
         groups = groups | {DECISIONS: pick(finished, 2)}
         (report["missed"],) = engine.compute(
             task(missed_tags, sample, fitted.held_out, calibration=calibration)
         )
-    return Trained(groups, fitted.settings.model_dump(), calibration, report)
+    chosen = fitted.settings.model_dump()
+    return Trained(groups, chosen, calibration, report, sample, fitted.held_out)
 
 
 def _guards(sample: Sample, is_learnt: np.ndarray) -> Arrays:

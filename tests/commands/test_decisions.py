@@ -64,6 +64,7 @@ def test_annotate_obeys_verdicts_and_scores_only_what_they_change(tmp_path, colo
 
     def annotate(*rows, **options):
         decisions = write_decisions(tmp_path / "d.csv", *rows)
+        options = options or {"threshold": 0.5}
         summary = distlda.annotate(colour_model, photos, out, decisions=decisions, **options)
         return [summary[key] for key in ("scored", "added", "removed")], tags_in(out)
 
@@ -80,3 +81,5 @@ def test_annotate_obeys_verdicts_and_scores_only_what_they_change(tmp_path, colo
 
     _, tags = annotate(*rows, top_k=1, skip_tags=["green"])
     assert [tags[f"000{n}.png"] for n in range(3)] == [["blue"], ["blue"], ["new"]]
+    _, tags = annotate(*rows, skip_tags=[])  # The model's own rule gives one class.
+    assert [tags[f"000{n}.png"] for n in (1, 2)] == [["blue"], ["new", "blue"]]

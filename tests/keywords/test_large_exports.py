@@ -6,7 +6,7 @@ import pytest
 
 import distlda
 from distlda.keywords.exporting import guarded, sharing
-from distlda.keywords.journal import JOURNAL, added_tags, is_journal
+from distlda.keywords.journal import JOURNAL, is_journal, read_journal
 from distlda.keywords.xmp import read_keywords
 from tests.support.sidecars import contents, make, xmp
 
@@ -55,7 +55,7 @@ def test_a_folder_that_grows_large_is_shared_among_tasks(library, monkeypatch, t
     summary = library.export(**options)
     assert (summary["created"], summary["updated"], exported(place)) == (42, 10, TAGS)
     pages = [path for path in (place / "flat").iterdir() if is_journal(path.name)]
-    listed = [name for page in pages for name in added_tags(page.read_bytes(), "")]
+    listed = [name for page in pages for name in read_journal(page.read_bytes(), "").sidecars]
     assert len(listed) == len(set(listed)) == 40
     assert len(pages) > 20
     assert library.export(**options)["unchanged"] == 52

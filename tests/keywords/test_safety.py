@@ -18,7 +18,7 @@ from distlda.keywords.exporting.folder_export import export_rows
 from distlda.keywords.exporting.orders import Settings
 from distlda.keywords.exporting.placing import Row
 from distlda.keywords.exporting.undoing import undo
-from distlda.keywords.journal import JOURNAL, added_tags
+from distlda.keywords.journal import JOURNAL, read_journal
 from distlda.keywords.xmp import read_keywords
 from tests.support.sidecars import contents, make, xmp
 
@@ -166,7 +166,8 @@ def test_two_exports_into_one_folder_take_turns(tmp_path, monkeypatch):
     ]
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
-    assert added_tags((folder / JOURNAL).read_bytes(), "") == {"a.txt": ["a"], "b.txt": ["b"]}
+    entries = read_journal((folder / JOURNAL).read_bytes(), "").sidecars
+    assert {name: list(e.added) for name, e in entries.items()} == {"a.txt": ["a"], "b.txt": ["b"]}
     assert [undo_here(folder, name).counts for name in "ab"] == [{"removed": 1}] * 2
     assert contents(folder) == before
 
@@ -270,7 +271,7 @@ def test_each_sidecar_that_cannot_be_written_is_listed_and_the_rest_are_done(lib
     causes = ["it is read-only", "not a plain file", "File name too long", "nested too deeply"]
     assert (summary["created"], summary["failed"]) == (1, 4)
     assert all(map(str.endswith, summary["problems"], causes))
-    assert list(added_tags((photos / JOURNAL).read_bytes(), "")) == ["z.jpg.xmp"]
+    assert list(read_journal((photos / JOURNAL).read_bytes(), "").sidecars) == ["z.jpg.xmp"]
     assert library.undo()["failed"] == 0
     assert contents(photos) == before
 

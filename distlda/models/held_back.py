@@ -1,0 +1,131 @@
+"""Tags that are not learnt from the pictures, such as a year or a photographer."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from distlda.engine.engine import Engine
+from distlda.engine.identity import identities_of_images, in_sample
+from distlda.engine.tasks import task
+from distlda.keywords.hierarchy import levels
+from distlda.methods.sphere import fit_sphere, on_sphere
+from distlda.sources.tags import tag_key
+from distlda.storage.arrays import Arrays
+from distlda.storage.snapshots import ROWS_AT_ONCE, Partition, StoredRows
+from distlda.training.fitting import Trained
+from distlda.training.sample import Sample
+
+_YEAR, _SMALL = r"(18|19|20)\d\d", r"\d\d?(st|nd|rd|th)?"
+_MONTHS = "january february march april may june july august september october november december"
+_DAY_OR_MONTH = "|".join([_SMALL, *(f"{month}|{month[:3]}" for month in _MONTHS.split())])
+_DATE = re.compile(
+    rf"(({_DAY_OR_MONTH})\W+){{0,2}}{_YEAR}(\W+({_DAY_OR_MONTH})){{0,2}}|{_YEAR}[01]\d[0-3]\d"
+)
+# A tag belongs to shoots if this share of the images in its folders have it, and the folders hold
+# this many of them on average.
+_FILLED_SHARE, _SHOOT_IMAGES = 0.8, 5
+# Chance ranks an example above another image half of the time. A visual tag does so this often.
+_ACROSS_FOLDERS, _ACROSS_IMAGES = 0.8, 0.7
+_LEAST_EXAMPLES = 20
+
+
+def is_date(tag: str) -> bool:
+    """2019, 2019-05-03 and May 2019 are dates, as are Dates|2019 and 2019|05."""
+    *above, name = levels(tag_key(tag))
+    in_a_date = any(map(_DATE.fullmatch, above)) and re.fullmatch(_DAY_OR_MONTH, name)
+    return bool(_DATE.fullmatch(name) or in_a_date)
+
+
+def find_held_back(
+    engine: Engine, trained: Trained, rows: StoredRows, tags: Sequence[str], seed: int
+) -> np.ndarray:
+    """A mask of the tags. `rows` are those that `trained` was fitted to."""
+    dates = np.array(list(map(is_date, tags)), bool)
+    if trained.held_out is None:
+        return dates & ~dates.all()
+    # A tag whose name agrees with its pictures is visual, wherever they lie.
+    doubted = trained.report.get("doubted_names")
+    suspects = np.ones(len(tags), bool) if doubted is None else np.isin(range(len(tags)), doubted)
+    if not (suspects.any() or dates.any()):
+        return dates
+    limit = task(_last_drawn, trained.sample)
+    partitions = rows.partitions(ROWS_AT_ONCE, tagged_only=True)
+    folders = [task(_folders, limit, partition=p, seed=seed) for p in partitions]
+    options = {"tags": tags, "dates": dates, "suspects": suspects, "has_names": doubted is not None}
+    return engine.compute(task(_judge, trained.sample, trained.held_out, *folders, **options))[0]
+
+
+def _last_drawn(sample: Sample) -> float:
+    return float(sample.rows.identity[sample.drawn].max() / 2.0**64)
+
+
+def _folders(share: float, partition: Partition, seed: int) -> dict[int, str]:
+    """By identity, for the images that the sample drew evenly."""
+    table: pa.Table = partition.read_rows(["image"])
+    identity = identities_of_images(table, seed)
+    is_drawn = in_sample(identity, share)
+    names = table["image"].filter(is_drawn).to_pylist()
+    places = (name.replace("\\", "/").rpartition("/")[0] for name in names)
+    return dict(zip(identity[is_drawn].tolist(), places, strict=True))
+
+
+def _judge(
+    sample: Sample,
+    held_out: Arrays,
+    *folders: dict[int, str],
+    tags: Sequence[str],
+    dates: np.ndarray,
+    suspects: np.ndarray,
+    has_names: bool,
+) -> np.ndarray:
+    folder_of = {identity: place for some in folders for identity, place in some.items()}
+    places = [folder_of.get(identity) for identity in sample.rows.identity.tolist()]
+    known = np.array([place is not None for place in places])
+    names, folder = np.unique([p for p in places if p is not None], return_inverse=True)
+    labels = sample.rows.tags[known]
+    inside = csr_array((np.ones(len(folder)), (folder, np.arange(len(folder)))))
+    counts, sizes = (inside @ labels).tocsc(), inside.sum(axis=1)
+    uses, spread = counts.sum(axis=0), (counts > 0).sum(axis=0)
+    fills = (uses >= _FILLED_SHARE * (sizes @ (counts > 0))) & (uses >= _SHOOT_IMAGES * spread)
+    fills &= suspects & (spread > 0) & (spread < len(names))
+
+    found = dates | _no_better_than_chance(sample, held_out, suspects)
+    if fills.any() and isinstance(features := sample.rows.features[known], np.ndarray):
+        looks = inside @ on_sphere(features, fit_sphere(features)) / sizes[:, None]
+        looks /= np.linalg.norm(looks, axis=1, keepdims=True)
+        for tag in np.flatnonzero(fills):
+            own = counts.indices[counts.indptr[tag] : counts.indptr[tag + 1]]
+            # Without names, nothing tells a subject in one folder from a property of that shoot.
+            found[tag] |= has_names if len(own) == 1 else not _carries_over(looks, own)
+    # Where such tags are all that nearly every image has, they are what the user wants to learn.
+    with_others, tagged = (np.count_nonzero(own.sum(axis=1)) for own in (labels[:, ~found], labels))
+    return found if 4 * with_others > tagged else dates & ~dates.all()
+
+
+def _carries_over(looks: np.ndarray, own: np.ndarray) -> bool:
+    """Whether each of a tag's folders is nearer to its other ones than folders without it are."""
+    likeness = looks @ looks[own].T
+    likeness[own, np.arange(len(own))] = -np.inf
+    ahead = []
+    for left_out in range(min(len(own), 50)):
+        nearest = np.delete(likeness, left_out, axis=1).max(axis=1)
+        ahead.append(np.mean(nearest[own[left_out]] > np.delete(nearest, own)))
+    # With few folders, luck alone often gives a high share.
+    return bool(np.mean(ahead) >= max(_ACROSS_FOLDERS, 0.5 + 0.65 / np.sqrt(len(own))))
+
+
+def _no_better_than_chance(sample: Sample, held_out: Arrays, suspects: np.ndarray) -> np.ndarray:
+    """Tags whose held-out examples rank little above the other images, by a standard error."""
+    truth, found = sample.rows.tags[held_out["held_rows"]].tocsc(), np.zeros(len(suspects), bool)
+    examples = truth.sum(axis=0)
+    fewer = np.minimum(examples, truth.shape[0] - examples)
+    for tag in np.flatnonzero(suspects & (fewer >= _LEAST_EXAMPLES)):
+        own = truth.indices[truth.indptr[tag] : truth.indptr[tag + 1]]
+        scores = held_out["held_scores"][:, tag]
+        others = np.sort(np.delete(scores, own))
+        ahead = np.searchsorted(others, scores[own], "right").mean() / len(others)
+        found[tag] = ahead + 0.35 / np.sqrt(fewer[tag]) < _ACROSS_IMAGES
+    return found
