@@ -38,6 +38,13 @@ def _step(summary: Summary) -> Iterator[str]:
             yield "  " + line.format(**summary)
     if "method" in summary:
         yield from (f"  {line}" for line in training_lines(summary))
+    for tag in summary.get("moved_tags", ())[:LIST_ITEMS_SHOWN]:
+        rates, when = summary["tag_rates"][tag], _BEFORE[summary["rates_before"]]
+        yield (
+            f"  {tag} is on "
+            + "{now:.1%} of those scored, and {before:.1%} ".format(**rates)
+            + when
+        )
     if summary.get("comparison"):
         yield from _comparison(summary["comparison"])
     for key, columns in _TABLES.items():
@@ -59,8 +66,15 @@ _LINES = (
     ("f1", "mAP {map:.3f}; micro-F1 {micro_f1:.3f} at the threshold {threshold:.2f}"),
     ("f1", "calibration error {calibration_error:.3f}"),
     ("scored", "{scored:,} scored; {added:,} tags added and {removed:,} removed"),
+    ("without_tags", "{given:,} tags in all; {without_tags:,} images have none"),
+    (
+        "unlikeness",
+        "unlikeness {unlikeness:.2f}, where 1 is usual for training images; {unusual:,} unusual, "
+        "{doubted:,} too strange to tag with confidence",
+    ),
     ("report", "wrote {report}"),
 )
+_BEFORE = {"result": "in the run before", "training": "in training"}
 _TABLES = {
     "candidates": ("method", "settings", "accuracy", "f1", "map", "micro_f1"),
     "rows": (

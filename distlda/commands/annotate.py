@@ -3,16 +3,20 @@
 from distlda.commands import recording
 from distlda.commands.declaring import Summary, command
 from distlda.commands.requests import Annotate
+from distlda.engine.tasks import task
 from distlda.errors import StoppedError
 from distlda.features.gather import gather
 from distlda.features.wanted import OfModel
 from distlda.keywords.decisions import read_decisions
 from distlda.models import verdicts
 from distlda.models.annotating import annotate_units, check_gone, plan_units
+from distlda.models.drift import describe_drift, training_rates
 from distlda.models.earlier_run import read_earlier_run
+from distlda.models.kept_columns import with_kept_columns
 from distlda.models.rule import Rule
 from distlda.models.stores import store_of
 from distlda.models.thresholds_file import read_thresholds
+from distlda.sources.kept_columns import kept_readers
 from distlda.storage.folder import HEAD
 from distlda.storage.model import ModelFolder
 from distlda.storage.result import result_at
@@ -30,7 +34,9 @@ def annotate(request: Annotate) -> Summary:
     -------
     dict
         The run's summary, with how many images were `scored`, how many tags were `added` and
-        `removed` since the run before, and the folder of those `changes`.
+        `removed` since the run before, and the folder of those `changes`. It also counts the tags
+        `given` and the images `without_tags`, and has the scored images' `unlikeness` and
+        `tag_rates`.
 
     Examples
     --------
@@ -40,7 +46,7 @@ def annotate(request: Annotate) -> Summary:
     about = request.model_dump(include=_RULE, exclude_defaults=True)
     if request.thresholds:
         about["by_tag"] = read_thresholds(request.thresholds, request.encoding)
-    rule = Rule.of(folder, **about)
+    rule, asked = Rule.of(folder, **about), dict(about)
     about |= {"model": folder.model["id"], "top_k": rule.top_k, "threshold": rule.threshold}
     decisions = read_decisions(request.decisions, request.encoding) if request.decisions else {}
     decisions = verdicts.within(decisions, request.only_tags, request.skip_tags)
@@ -54,6 +60,10 @@ def annotate(request: Annotate) -> Summary:
         summary.update(model=about["model"], threshold=rule.threshold)
         summary |= rule.describe(folder.model["tags"])
         engine.check_visible(f"{folder.url}/{HEAD}", folder.url)
+        # First, so that a mistyped column is found before any image is encoded.
+        columns = request.keep_columns
+        readers = kept_readers(source, request.reading, columns) if columns else []
+        pieces = engine.persist(*map(task, readers))
         how = recording.gathering(request, "unused")
         features = gather(engine, source, store, OfModel(folder.descriptor), how, store_of(folder))
         clock.seconds.update(features.seconds)
@@ -64,6 +74,7 @@ def annotate(request: Annotate) -> Summary:
             earlier = read_earlier_run(engine, result)
             ruled = verdicts.by_part(engine, features.rows, decisions)
             units = plan_units(features, request.partition_rows, ruled)
+            units = with_kept_columns(engine, units, pieces, f"{result.url}/kept")
             if not how.force and (
                 gone := check_gone(engine, features, units, earlier, how.reading)
             ):
@@ -74,8 +85,15 @@ def annotate(request: Annotate) -> Summary:
             images = sum(part.rows for part in done.parts)
             record = {"created": recording.now(), "source": source, "images": images}
             record |= {"changes": done.changes, "scoring": done.scoring}
+            # With these, `search` scores the images that were not given a tag.
+            record |= {"model_path": folder.url, "store": store.url, "rule": asked}
+            record["tag_counts"] = done.tag_counts
             result.publish(about | record, done.parts)
         summary.update(output=request.out, scored=done.scored, changes=done.changes)
         summary.update(added=done.added, removed=done.removed)
+        for key in ("given", "without_tags"):
+            summary[key] = sum(getattr(part, key) for part in done.parts)
+        trained = None if earlier.rates else training_rates(folder, rule)
+        summary |= describe_drift(done.sighting, done.tag_counts, earlier.rates, trained)
         recording.fail_if_objected(features, summary)
     return summary

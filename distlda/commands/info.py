@@ -60,4 +60,4 @@ def _model(url: str) -> dict[str, Any]:
 
 def _result(url: str) -> dict[str, Any]:
     run = result_at(url).open().require_published()
-    return {key: value for key, value in run.items() if key not in ("parts", "scoring")}
+    return {key: value for key, value in run.items() if key not in ("parts", "scoring", "rule")}

@@ -113,6 +113,7 @@ class Annotate(FromSource):
     thresholds: Url | None = option(None, "FILE", "A table of tag and threshold, for some tags.")
     only_tags: Texts = option([], "TAG,...", "Give no other tags.")
     skip_tags: Texts = option([], "TAG,...", "Never give these tags.")
+    keep_columns: Names = option([], "NAME,...", "Copy these columns of SOURCE into the result.")
     decisions: Url | None = option(None, "FILE", f"{_DECISIONS} They override the model.")
 
     @model_validator(mode="after")

@@ -2,8 +2,9 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from distlda.features import guards
 from distlda.features.gather import present
 from distlda.features.gathering import Features
 from distlda.keywords.decisions import Decisions
+from distlda.models.drift import Sighting, count_tags
 from distlda.models.earlier_run import EarlierPart, EarlierRun, scored_images
 from distlda.models.fingerprint import fingerprint
 from distlda.models.loading import load, quarter_of, rows_scored_at_once
@@ -44,6 +46,8 @@ class Annotated(NamedTuple):
     added: int
     removed: int
     changes: str  # the folder that lists those tags
+    tag_counts: Counter[str]  # over the whole result
+    sighting: Sighting  # of the images that were scored
 
 
 def plan_units(
@@ -124,7 +128,14 @@ def annotate_units(
     if added + removed + gone == 0:
         write_parquet(f"{writer.changes_folder}/changes-000000.parquet", CHANGES.empty_table())
     records = [(kept.get(at) or tagged[at]).record for at in range(len(units))]
-    return Annotated(records, scoring, scored, added, removed + gone, writer.changes_folder)
+    urls = [f"{writer.run_folder}/{part_name(at)}" for at in range(len(units))]
+    counts = count_tags(
+        engine, earlier.rates if writer.keeps_scores else None, writer.changes_folder, urls
+    )
+    sighting = reduce(Sighting.plus, (tagged[at].sighting for at in changed), Sighting())
+    return Annotated(
+        records, scoring, scored, added, removed + gone, writer.changes_folder, counts, sighting
+    )
 
 
 def _sharing_names(

@@ -12,6 +12,7 @@ from distlda.engine.engine import Engine
 from distlda.engine.tasks import task
 from distlda.errors import DamageError
 from distlda.features.integrity import whole_files
+from distlda.models.drift import Rates
 from distlda.storage.blocks import spans
 from distlda.storage.cuts import cut_points
 from distlda.storage.result import PartRecord, ResultFolder
@@ -31,6 +32,7 @@ class EarlierRun(NamedTuple):
     source: str | None = None
     scoring: str | None = None  # stands for its model and its rule
     parts: Sequence[EarlierPart] = ()
+    rates: Rates | None = None  # over its parts; None if some are lost, or it kept no counts
 
 
 def read_earlier_run(engine: Engine, result: ResultFolder) -> EarlierRun:
@@ -51,7 +53,9 @@ def read_earlier_run(engine: Engine, result: ResultFolder) -> EarlierRun:
             log.warning("%s is missing or damaged, so its images are scored again.", harmed[0])
         else:
             kept.append(EarlierPart(PartRecord(**record), part))
-    return EarlierRun(run["run"], run["source"], run["scoring"], kept)
+    is_counted = "tag_counts" in run and len(kept) == len(parts)
+    rates = Rates(run["images"], run["tag_counts"]) if is_counted else None
+    return EarlierRun(run["run"], run["source"], run["scoring"], kept, rates)
 
 
 def scored_images(part: ResultPart) -> pa.Table:

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from distlda.errors import DamageError
 from distlda.keywords.decisions import Decisions
+from distlda.models.drift import Sighting
 from distlda.models.loading import LoadedModel
 from distlda.models.rule import Rule
 from distlda.models.verdicts import choose_with_verdicts, with_verdicts_in_keys
@@ -23,6 +24,7 @@ from distlda.storage.snapshots import Partition
 from distlda.storage.tables import (
     checksum_of,
     read_checked,
+    read_parquet,
     to_parquet,
     write_by_checksum,
     write_parquet,
@@ -36,6 +38,7 @@ class Unit(NamedTuple):
     source: str
     origin: str
     decisions: Decisions  # on the images of the partition's part
+    kept: str | None = None  # the file with their kept columns
 
     @property
     def has_failures(self) -> bool:
@@ -56,6 +59,7 @@ class Tagged(NamedTuple):
     removed: int
     # For each earlier part that it was given, a packed bit for each image that it took over.
     taken: list[bytes]
+    sighting: Sighting = Sighting()
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ class PartWriter:
         taken = np.split(np.isin(np.arange(len(old)), was), np.cumsum(list(map(len, listed))))[:-1]
         before = _earlier_rows(earlier, listed, taken, was)
         is_kept_row = is_kept[before["owner"].to_numpy()]
-        scored = self._score(model, unit, table, np.flatnonzero(~is_kept))
+        scored, sighting = self._score(model, unit, table, np.flatnonzero(~is_kept))
         rows = pa.concat_tables([before.filter(is_kept_row), scored])
         rows = rows.take(np.argsort(rows["owner"].to_numpy(), kind="stable"))
         added, removed = _differences(scored, before.filter(~is_kept_row))
@@ -98,16 +102,16 @@ class PartWriter:
 
         given = np.bincount(rows["owner"].to_numpy(), minlength=len(images))
         images = images.append_column("given", [given]).cast(IMAGES)
-        data = to_parquet(
-            rows.select(SCHEMA.names).replace_schema_metadata({"distlda": self.about})
-        )
+        rows = _with_kept(rows.select(SCHEMA.names), unit.kept)
+        data = to_parquet(rows.replace_schema_metadata({"distlda": self.about}))
         part, name = unit.partition.part, write_by_checksum(f"{self.result}/images", images)
         record = PartRecord(
             checksum_of(data), name, len(images), part.first, part.last, unit.origin, unit.source
         )
+        record = replace(record, given=len(rows), without_tags=int((given == 0).sum()))
         bits = [np.packbits(own).tobytes() for own in taken]
-        tagged = Tagged(record, int((~is_kept).sum()), len(added), len(removed), bits)
-        saved = [asdict(record), *tagged[1:-1], [base64.b64encode(own).decode() for own in bits]]
+        tagged = Tagged(record, int((~is_kept).sum()), len(added), len(removed), bits, sighting)
+        saved = [asdict(record), *tagged[1:4], [base64.b64encode(own).decode() for own in bits]]
         files.write_json(f"{self.progress_folder}/{number}.json", saved)
         files.write(f"{self.run_folder}/{part_name(number)}", data)
         return tagged
@@ -130,11 +134,14 @@ class PartWriter:
 
     def _score(
         self, model: LoadedModel, unit: Unit, table: pa.Table, which: np.ndarray
-    ) -> pa.Table:
+    ) -> tuple[pa.Table, Sighting]:
+        sighting = Sighting()
         tables, tags = [_OWNED.empty_table()], pa.array(model.tags, pa.string())
         for start in range(0, len(which), self.rows_at_once):
             some = which[start : start + self.rows_at_once]
-            scores = model.tagger(model.read(unit.partition, table.take(some)))
+            scores, likeness = model.tagger.with_likeness(
+                model.read(unit.partition, table.take(some))
+            )
             if unit.decisions:
                 verdicts = [
                     unit.decisions.get(n, {}) for n in table["image"].take(some).to_pylist()
@@ -145,7 +152,8 @@ class PartWriter:
                 given = [ranks, tags.take(columns), scores[rows, columns]]
             values = [table["image"].take(some[rows]), *given, some[rows]]
             tables.append(pa.table(values, schema=_OWNED))
-        return pa.concat_tables(tables)
+            sighting = sighting.plus(Sighting.of(len(some), tables[-1]["tag"], likeness))
+        return pa.concat_tables(tables), sighting
 
     def _write_changes(self, name: str, added: pa.Table, removed: pa.Table) -> None:
         if len(added) or len(removed):
@@ -174,6 +182,14 @@ def _earlier_rows(
             tables.append(pa.table([*rows.columns, np.repeat(owners, counts)], schema=_OWNED))
         first += len(images)
     return pa.concat_tables(tables)
+
+
+def _with_kept(rows: pa.Table, url: str | None) -> pa.Table:
+    if url is None:
+        return rows
+    kept = read_parquet(url)
+    own = kept.take(pc.index_in(rows["image"], kept["image"].combine_chunks()))
+    return pa.table([*rows.columns, *own.columns[1:]], [*SCHEMA.names, *own.column_names[1:]])
 
 
 def _differences(new: pa.Table, old: pa.Table) -> tuple[pa.Table, pa.Table]:

@@ -40,7 +40,7 @@ def parquet_pieces(
     urls: Sequence[str], folder: str, reading: Reading, use: TagUse
 ) -> Iterator[Piece]:
     """For the parts of one manifest, whose relative paths start at `folder`."""
-    runs = [(footer, run) for footer in read_footers(urls) for run in _runs_of_row_groups(footer)]
+    runs = [(footer, run) for footer in read_footers(urls) for run in runs_of_row_groups(footer)]
     rules = find_rules(urls, reading, use) if len(runs) > 1 else None
     for footer, run in runs:
         read = partial(read_manifest, footer.url, reading, use, run, rules)
@@ -48,7 +48,7 @@ def parquet_pieces(
         yield Piece(footer.url, partial(_read_piece, folder, read), seconds)
 
 
-def _runs_of_row_groups(footer: Footer) -> Iterator[list[int]]:
+def runs_of_row_groups(footer: Footer) -> Iterator[list[int]]:
     ends = list(accumulate(footer.rows))
     groups = (group for group, rows in enumerate(footer.rows) if rows)
     return (list(run) for _, run in groupby(groups, lambda g: (ends[g] - 1) // ROWS_PER_PIECE))

@@ -29,6 +29,8 @@ class PartRecord:
     last: str
     origin: str  # stands for the snapshot's rows that it was made from
     source: str  # the one that its names belong to
+    given: int = 0  # tags
+    without_tags: int = 0  # images
 
 
 def result_at(url: str) -> "ResultFolder":
@@ -224,7 +226,9 @@ class ResultFile(ResultFolder):
             self._record(run | {"bytes": earlier["bytes"], "sha256": earlier["sha256"]})
             return
         with files.replacing(self._file, staging=self.url) as stream:
-            WRITERS[files.suffix_of(self._file)](stream, (p.read() for p in self.parts_of(run)))
+            WRITERS[files.suffix_of(self._file)](
+                stream, (p.read_with_kept() for p in self.parts_of(run))
+            )
             size = stream.tell()
             stream.seek(0)
             # Recorded first, so that the file is known as ours whenever the run is killed.

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import IO, Any
 
 import pyarrow as pa
@@ -22,11 +23,12 @@ Row = Mapping[Any, Any]
 
 
 def _write_csv(stream: IO[bytes], tables: Iterator[pa.Table]) -> None:
-    write_csv(stream, SCHEMA.names, tables)
+    first = next(tables)
+    write_csv(stream, first.column_names, chain([first], tables))
 
 
 def _write_json_lines(stream: IO[bytes], tables: Iterator[pa.Table]) -> None:
-    encode = json.JSONEncoder(ensure_ascii=False).encode
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     for table in tables:
         # Through text, so that a float32 score is not padded with digits that mean nothing.
         scores = table["score"].cast(pa.string()).cast(pa.float64())

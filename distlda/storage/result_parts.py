@@ -44,6 +44,10 @@ class ResultPart:
             return read_result_file(self.url)
         return read_parquet(self.url, SCHEMA.names, self.checksum, ADVICE)
 
+    def read_with_kept(self) -> pa.Table:
+        """The same, with the columns that were kept from the source."""
+        return read_parquet(self.url, None, self.checksum, ADVICE)
+
     def read_images(self) -> pa.Table:
         tables = [read_parquet(url, IMAGES.names, advice=ADVICE) for url in self.images]
         return pa.concat_tables(tables) if tables else IMAGES.empty_table()

@@ -1,5 +1,7 @@
 """Arrow tables as Parquet and CSV files."""
 
+import csv
+import io
 import re
 from collections.abc import Iterable
 from typing import IO
@@ -73,7 +75,11 @@ def read_parquet(
 
 def write_csv(stream: IO[bytes], names: list[str], tables: Iterable[pa.Table]) -> None:
     """Write a CSV in which no cell is a formula to a spreadsheet."""
-    stream.write(",".join(names).encode() + b"\n")
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n").writerow(
+        re.sub(f"^(?={_FORMULA})", "'", n) for n in names
+    )
+    stream.write(header.getvalue().encode())
     options = pyarrow.csv.WriteOptions(include_header=False)
     for table in tables:
         text = pa.BufferOutputStream()

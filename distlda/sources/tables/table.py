@@ -59,7 +59,7 @@ def find_table(
     if is_file:
         parts = [find_file(url)] if suffix in PARQUET_SUFFIXES else []
     else:
-        parts = _parts(url) if files.is_folder(url) else []
+        parts = table_parts(url) if files.is_folder(url) else []
     if not parts:
         return None
     first = parts[0].url
@@ -119,7 +119,7 @@ def _first_cells(url: str, column: str) -> pa.Array:
         return next(file.iter_batches(8, columns=[column]), [pa.array([])])[0]
 
 
-def _parts(folder: str) -> list[File]:
+def table_parts(folder: str) -> list[File]:
     """The Parquet files of a folder, or none if it also holds images or many other files."""
     found: list[File] = []
     others = 0
