@@ -52,15 +52,16 @@ def arguments(description, parts=(), has_tiny=False, **extra):
     return found
 
 
-def with_stand_ins(found):
+def with_stand_ins(found, reads_names=False):
     """For `--tiny`: generated `data`, and in `encoder` the options that spare the download."""
     found.encoder = {}
     if found.tiny:
         from benchmarks.generated import stand_in_data
-        from tests.support.generated import write_tiny_dinov2
+        from tests.support.generated import write_tiny_dinov2, write_tiny_siglip
 
         found.data = stand_in_data(found.work / "data")
-        found.encoder = {"weights": write_tiny_dinov2(found.work / "weights")}
+        write = write_tiny_siglip if reads_names else write_tiny_dinov2
+        found.encoder = {"weights": write(found.work / "weights")}
     return found
 
 
@@ -154,4 +155,15 @@ def feature_stores(found, name, descriptor="dinov2"):
     stores = [found.work / f"{name}-{split}{suffix}.store" for split in ("train", "test")]
     for split, store in zip(("train", "test"), stores, strict=True):
         command("ingest", found.data / name / f"{split}.csv", store, "--descriptor", descriptor)
+    return stores
+
+
+def default_stores(found, name):
+    """The training and test stores of the default descriptor: `--stores`/NAME/train and test."""
+    stores = [
+        Path(found.stores or found.work, name, split).resolve() for split in ("train", "test")
+    ]
+    for store in stores:
+        if not store.exists():
+            command("ingest", found.data / name / f"{store.name}.csv", store, *flags(found.encoder))
     return stores
