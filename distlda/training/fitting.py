@@ -25,7 +25,6 @@ from distlda.training.blending import fit_blend
 from distlda.training.calibration import DECISIONS, calibrate_held_out, dimensions_of, missed_tags
 from distlda.training.data import TrainingSet, in_partitions
 from distlda.training.direct import fit_directly
-from distlda.training.em import fit_by_em
 from distlda.training.exclusive import has_one_tag_each, may_be_exclusive
 from distlda.training.fitted import Fitted
 from distlda.training.guarding import keep_learnable_tags, within_fence
@@ -105,6 +104,8 @@ def _fit(
     saved: Checkpoints,
 ) -> Fitted:
     if isinstance(method, EmMethod):
+        from distlda.training.em import fit_by_em  # It loads numba, which ridge does not need.
+
         return fit_by_em(engine, method, data, sample, given, saved)
     if isinstance(method, DirectMethod):
         return fit_directly(engine, method, data, sample, given, saved)

@@ -177,6 +177,14 @@ def test_odds_rule_is_its_formula(seed):
     np.testing.assert_allclose(found, direct, atol=1e-3)
 
 
+def test_odds_rule_with_one_topic_is_its_formula():
+    steps, rows, groups = started(0, topics=1)
+    model = steps.assemble(*groups)
+    found = scipy.special.expit(OddsScorer(model, 5.0)(rows.features, 2.0, 3.0))
+    direct = [twins.odds_scores(model, v, 5.0, 2.0, 3.0) for v in rows.features]
+    np.testing.assert_allclose(found, direct, atol=1e-3)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_tabulated_monte_carlo_is_equation_21(seed):
     steps, rows, groups = started(seed, variance_prior=30)

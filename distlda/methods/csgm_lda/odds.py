@@ -43,6 +43,10 @@ class OddsScorer:
             # Nothing is quadratic in the faint components, which come first and sit on the floor.
             curved = slice(np.append(quadratic.any(axis=0), True).argmax(), None)
             self._live.append((tags, linear.T, curved, quadratic[:, curved].T))
+        if len(centres) == 1:  # Nearly every pair is then live, so the others get columns too.
+            squared = np.zeros_like(self._offset_weights[curved])
+            self._offset_weights[:, tags], squared[:, tags] = linear.T, quadratic[:, curved].T
+            self._live = [(tags, self._offset_weights, curved, squared)]
 
     def topic_weights(self, v: np.ndarray, temperature: float) -> np.ndarray:
         """q(k | v) on the best few topics, and zero on the rest."""
@@ -58,6 +62,8 @@ class OddsScorer:
 
     def __call__(self, v: np.ndarray, temperature: float, topic_temperature: float) -> np.ndarray:
         """Log-odds. Both sides are summed, since float32 cannot tell scores near 1 apart."""
+        if len(self._live) == 1:
+            return self._in_the_only_topic(v, temperature)
         weights = self.topic_weights(v, topic_temperature).T.copy()
         at_prior = v @ self._offset_weights
         present, absent = np.zeros_like(at_prior), np.zeros_like(at_prior)
@@ -74,3 +80,11 @@ class OddsScorer:
             absent[rows] += share
             present[rows] += share * odds
         return np.log(present / absent)
+
+    def _in_the_only_topic(self, v: np.ndarray, temperature: float) -> np.ndarray:
+        ((_, linear, curved, quadratic),) = self._live
+        odds = v @ linear
+        odds += np.square(v[:, curved]) @ quadratic
+        odds *= 1 / temperature
+        odds += self._constant[0] / temperature + self._logit_pi[0]
+        return np.clip(odds, -_LARGEST_LOGIT, _LARGEST_LOGIT, out=odds)
