@@ -67,6 +67,8 @@ def _find_by_folder(urls: list[str]) -> list[File]:
     wanted = set(urls)
 
     def find(folder: str) -> list[File]:
+        if files.is_in_bucket(folder) and folder.endswith("/"):  # Listing would drop the slash.
+            return [find_file(url) for url in wanted if files.parent(url) == folder]
         return [file for file in walk(folder, recursive=False) if file.url in wanted]
 
     return [f for some in files.concurrently(find, set(map(files.parent, urls))) for f in some]

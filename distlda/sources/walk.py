@@ -13,7 +13,10 @@ from distlda.storage import files
 from distlda.storage.retry import retried
 
 PAGE_KEYS = 1000
-_STAMPS = ("ETag", "etag", "generation", "mtime", "last_modified", "LastModified", "created")
+_STAMPS = (
+    *("ETag", "etag", "generation"),
+    *("mtime", "last_modified", "LastModified", "Last-Modified", "created"),
+)
 
 
 class File(NamedTuple):
@@ -136,6 +139,11 @@ def _walk_tree(folder: str, recursive: bool) -> Iterator[File]:
             yield _described(f"{folder}/{name}", info)
         elif recursive and is_hidden(f"{name}/"):
             yield missing(f"{folder}/{name}/")
+        elif recursive and files.is_in_bucket(folder):
+            # One listing serves all the folders inside, and also shows the keys with `//`.
+            for inner, file in sorted(files.descendants(f"{folder}/{name}").items()):
+                if files.base_name(inner):  # Consoles mark a folder by a key that ends in `/`.
+                    yield _described(f"{folder}/{name}/{inner}", file)
         elif recursive:
             yield from _walk_tree(f"{folder}/{name}", recursive)
 

@@ -4,6 +4,7 @@ Tasks carry URLs, not file systems, so credentials come from each process's own 
 """
 
 import json
+import logging
 import os
 import posixpath
 import re
@@ -12,6 +13,8 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import groupby
 from typing import IO, Any, TypeVar
 
 import fsspec
@@ -20,6 +23,7 @@ from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from distlda.errors import DamageError, DistldaError, UsageError
 from distlda.storage.retry import is_absent, retried
+from distlda.storage.whole_keys import with_whole_keys
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +32,8 @@ PathLike = str | os.PathLike[str]
 PARTIAL = ".distlda-partial"
 CONCURRENT_REQUESTS = 16
 _LOCAL = LocalFileSystem()
+_IN_BUCKET = re.compile(r"(s3a?|gc?s|az|abfs)://[^/@]+(/|$)")
+_UNCACHED = {"use_listings_cache": False}  # A cached listing would hide what others wrote.
 _SECRET = re.compile(
     r"://[^/@]*:[^/@]*@|^https?://[^/@]*@"
     r"|[?&][\w-]*(signature|credential|token|secret|password|sig|key)=",
@@ -74,17 +80,33 @@ def is_local(url: str) -> bool:
     return "://" not in url
 
 
+def is_in_bucket(url: str) -> bool:
+    """Whether it is a protocol, a bucket and a key, with no account's name or other options."""
+    return bool(_IN_BUCKET.match(url))
+
+
 def locate(url: str) -> tuple[AbstractFileSystem, str]:
     if is_local(url):
         return _LOCAL, url
-    if "::" in url and url.startswith(("s3://", "gs://", "az://")):
-        # fsspec would take this part of a key for a chain of file systems.
-        return locate(url.partition("::")[0])[0], url.partition("://")[2]
+    protocol, _, path = url.partition("://")
+    if protocol in ("gs", "gcs"):
+        _quieten_gcsfs()
     try:
-        # A cached listing would hide what other processes wrote.
-        return fsspec.core.url_to_fs(url, use_listings_cache=False)
+        if not is_in_bucket(url):
+            return fsspec.core.url_to_fs(url, **_UNCACHED)
+        if "?" in path or "#" in path:
+            return with_whole_keys(protocol)(**_UNCACHED), path
+        # Not by the URL, in which fsspec would take `::` for a chain of file systems.
+        return fsspec.filesystem(protocol, **_UNCACHED), path
     except (ImportError, ValueError) as error:
         raise DistldaError(f"Cannot open {url}: {error}") from None
+
+
+@cache
+def _quieten_gcsfs() -> None:
+    """It reports which library calls it, and prints a traceback for each error that it raises."""
+    os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
+    logging.getLogger("gcsfs").addHandler(logging.NullHandler())
 
 
 def is_s3(fs: AbstractFileSystem) -> bool:
@@ -200,6 +222,14 @@ def entries(url: str) -> dict[str, dict[str, Any]]:
 
 
 @retried
+def descendants(url: str) -> dict[str, dict[str, Any]]:
+    """The files at any depth in a bucket's folder, by their paths from there."""
+    fs, path = locate(url)
+    found = fs.find(path, detail=True).items()
+    return {name[len(path) + 1 :]: entry for name, entry in found if name.startswith(f"{path}/")}
+
+
+@retried
 def write(url: str, data: bytes, mode: int | None = None) -> None:
     """Readers see the old file or the new one, never a part. `mode` is for a local file."""
     if is_local(url):
@@ -265,7 +295,10 @@ def duplicate(url: str, twin: str) -> None:
 
 @retried
 def remove_file(url: str) -> None:
-    fs, path = locate(url)
+    _remove_path(*locate(url))
+
+
+def _remove_path(fs: AbstractFileSystem, path: str) -> None:
     with suppress(FileNotFoundError):
         fs.rm_file(path)
 
@@ -276,9 +309,17 @@ def remove_tree(url: str) -> None:
     fs, path = locate(url)
     with suppress(FileNotFoundError):
         if is_local(url):
-            fs.rm(path, recursive=True)
-        else:
-            concurrently(fs.rm_file, fs.find(path))
+            return fs.rm(path, recursive=True)
+        # ADLS Gen2 keeps a directory after its files have gone, and deletes only empty ones.
+        is_azure = "abfs" in fs.protocol
+        names = {*fs.find(path, withdirs=True), path} if is_azure else fs.find(path)
+        levels = groupby(sorted(names, key=_depth, reverse=True), _depth if is_azure else bool)
+        for _, level in levels:
+            concurrently(lambda name: _remove_path(fs, name), level)
+
+
+def _depth(path: str) -> int:
+    return path.count("/")
 
 
 def keep_only(url: str, names: Iterable[str]) -> None:

@@ -27,12 +27,15 @@ _CLASSES = {
     "IncompleteReadError",
     "ClientConnectionError",
     "ClientPayloadError",
+    "ChecksumError",
     "ServiceRequestError",
     "ServiceResponseError",
 }
 # A list of web addresses always has some whose host is gone, and waiting for each would take days.
 _DEAD_HOST_CLASSES = {"ClientConnectorDNSError", "ClientConnectorCertificateError"}
 _BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
+# gcsfs gives these two as plain errors, which have only these words at their start.
+_GCSFS_WORDS = {"Bad Request": 400, "Forbidden": 403}
 
 
 class RefusedError(DistldaError):
@@ -56,8 +59,8 @@ def _answer(error: BaseException) -> tuple[int | None, str]:
             if re.fullmatch(r"[45]\d\d", status := str(getattr(cause, name, ""))):
                 code = getattr(cause, "error_code", None) or ""
                 return int(status), str(getattr(code, "value", code))
-        if isinstance(cause, OSError) and str(cause).startswith("Forbidden: "):  # gcsfs
-            return 403, ""
+        if gcsfs_status := _GCSFS_WORDS.get(str(cause).partition(": ")[0]):
+            return gcsfs_status, ""
     return None, ""
 
 
@@ -141,6 +144,8 @@ def retried(operation: Callable[Concatenate[str, P], T]) -> Callable[Concatenate
             except Exception as error:
                 if refusal := _refusal(url, error):
                     raise refusal from None
+                if is_absent(error) and not isinstance(error, OSError):  # from azure-core
+                    raise FileNotFoundError(errno.ENOENT, _in_short(error), url) from None
                 if not is_transient(error):
                     raise
                 # From the first failure, since reading a large file may itself take longer.

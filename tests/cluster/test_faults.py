@@ -181,7 +181,7 @@ def test_an_image_that_crashes_or_hangs_the_decoder_costs_only_itself(
     command(*arguments, *workers, env=fault())
     assert_same_tags(read_result(tmp_path / "tags.csv"), read_result(tmp_path / "undisturbed.csv"))
     assert (tmp_path / "tags.csv.distlda/failures.csv").read_text().splitlines()[1:] == [
-        '"test-020-CRASH.png","it crashed the decoder"',
+        '"test-020-CRASH.png","the decoder crashed, or was killed for its memory"',
         '"test-020-HANG.png","decoding took more than 2 s"',
     ]
 
