@@ -1,10 +1,11 @@
 """Starting a local cluster, joining a remote one, and checking what its workers can see."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask
@@ -94,7 +95,11 @@ def stop_profiler_on_python_311(client: Client) -> None:
 
 
 def check_visible(client: Client, url: str, shown_as: str) -> None:
-    """Stop unless every worker finds the file at `url`."""
+    """Stop unless every worker finds the file or folder at `url`."""
+    if files.is_local(url) and os.path.isdir(url):
+        # On a worker, the folder itself may be an empty mount point.
+        with suppress(PermissionError), os.scandir(url) as inside:
+            url = next((entry.path for entry in inside if not entry.is_symlink()), url)
     if _look_for(url) is not None:
         return  # An image that has just been deleted says nothing about the workers.
     for worker, problem in on_workers(client, _look_for, url).items():

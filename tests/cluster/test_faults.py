@@ -113,6 +113,19 @@ def test_a_killed_client_redoes_only_what_was_in_flight(
         )
 
 
+def test_a_kill_in_the_last_clean_up_costs_nothing(model, expected, fault, tmp_path):
+    store, settings = f"{model}.store", ("--set", "topics=4", "--set", "iterations=4")
+    arguments = ("train", store, tmp_path / "model", *settings)
+    command(*arguments, env=fault("kill-deleting:4:model/training$"), status=-signal.SIGKILL)
+    assert any(path.is_file() for path in (tmp_path / "model/training").rglob("*"))
+    distlda.annotate(tmp_path / "model", store, tmp_path / "published.csv", top_k=9)
+    command(*arguments)
+    distlda.annotate(tmp_path / "model", store, tmp_path / "again.csv", top_k=9)
+    for name in ("published.csv", "again.csv"):
+        assert_same_tags(read_result(tmp_path / name), expected)
+    assert not (tmp_path / "model/training").exists()
+
+
 @pytest.mark.parametrize(
     "pattern", ["receipts/", "/arrays/", r"model/distlda\.json", r"tags\.csv$"]
 )

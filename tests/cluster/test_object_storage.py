@@ -23,6 +23,7 @@ from tests.support.commands import (
 )
 from tests.support.commands import distlda as command
 from tests.support.servers import SECRET, dask_cluster, tls_environment
+from tests.support.stores import paint
 
 SETTINGS = ("--set", "topics=4", "--set", "iterations=4")
 
@@ -143,11 +144,11 @@ def test_wrong_credentials_get_one_line(s3_server, uploaded, tmp_path):
     assert "hunter2" not in error
 
 
-def test_changes_come_from_a_paged_listing(s3, bucket, uploaded, model, monkeypatch):
+def test_changes_come_from_a_paged_listing(s3, bucket, uploaded, model, tmp_path, monkeypatch):
     monkeypatch.setattr(walk, "PAGE_KEYS", 50)
     arguments = (model, f"{uploaded}/test.csv", f"{bucket}/out")
     distlda.annotate(*arguments)
-    s3.copy(f"{uploaded}/images/train-000.png", f"{uploaded}/images/test-007.png")
+    s3.put_file(paint(tmp_path / "new.png", 0), f"{uploaded}/images/test-007.png")
 
     requests, send = [], type(s3)._call_s3
 

@@ -1,7 +1,8 @@
 """Scripted faults for any Python process that has this folder on its PYTHONPATH.
 
 FAULT_FOLDER gets a log, `writes`, of each file that is committed. FAULT is "ACTION:N:PATTERN", and
-fires once, in the process that is about to commit the Nth file that matches PATTERN.
+fires once, in the process that is about to commit the Nth file that matches PATTERN. The action
+"kill-deleting" fires instead before the Nth file goes from a folder that matches.
 """
 
 import ctypes
@@ -9,6 +10,7 @@ import errno
 import os
 import re
 import signal
+import sys
 import time
 
 from PIL import Image
@@ -45,6 +47,19 @@ def replace(source, target, **options):
         log.write(f"{target}\n")
 
 
+def kill_while_deleting(nth, pattern):
+    left = None
+
+    def audit(event, arguments):
+        nonlocal left
+        if event == "shutil.rmtree":
+            left = int(nth) if re.search(pattern, str(arguments[0])) else None
+        elif event == "os.remove" and left and not (left := left - 1):
+            _fire("kill-self", None)
+
+    sys.addaudithook(audit)
+
+
 def open_image(stream, *args, **options):
     content = stream.getvalue() if hasattr(stream, "getvalue") else b""
     if content.endswith(b"CRASH"):
@@ -55,3 +70,5 @@ def open_image(stream, *args, **options):
 
 
 os.replace, Image.open = replace, open_image
+if os.environ.get("FAULT", "").startswith("kill-deleting:"):
+    kill_while_deleting(*os.environ["FAULT"].split(":", 2)[1:])
