@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain
 from typing import TypeVar
 
@@ -73,6 +74,7 @@ class BatchEncoder:
     lender: CacheIndex | None
     provider: str
     decode_timeout: float
+    run: str = field(default_factory=files.new_name)
 
     @property
     def gains_from_processes(self) -> bool:
@@ -83,7 +85,7 @@ class BatchEncoder:
 
     def encode_batch(self, pending: str, start: int, size: int) -> tuple[str, int]:
         """Returns the receipt's name, and how many images went through the encoder."""
-        todo = _read_todo(pending).slice(start, size)
+        todo = _read_todo(pending, self.run).slice(start, size)
         try:
             receipt, encoded = self._receipt(todo, self.lender)
         except DamageError:
@@ -98,7 +100,7 @@ class BatchEncoder:
         caches = [cache for cache in (self.cache, self.lender) if cache and cache.levels]
         if not caches:
             return 1.0
-        todo = _read_todo(pending)
+        todo = _read_todo(pending, self.run)
         todo = todo.take(np.unique(np.linspace(0, len(todo) - 1, PROBED_IMAGES).astype(int)))
         read = (data if isinstance(data, bytes) else b"" for data in fetch(to_entries(todo)))
         keys = np.stack(list(map(key_of_data, read)))
@@ -195,7 +197,9 @@ def _is_finite(features: Sequence[np.ndarray]) -> bool:
     return all(np.isfinite(values).all() for values in features if values.dtype.kind == "f")
 
 
-def _read_todo(pending: str) -> pa.Table:
+@lru_cache(maxsize=1)
+def _read_todo(pending: str, run: str) -> pa.Table:
+    """A worker's next batch is mostly of the same part. Another `run` writes the file anew."""
     table = read_parquet(pending)
     return table.filter(table["todo"])
 

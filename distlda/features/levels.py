@@ -25,6 +25,8 @@ def with_shards(engine: Engine, cache: CacheIndex, shards: Sequence[Shard]) -> l
         return kept
     while kept and _size(kept[-1]) <= max(cache_index.SHARD_ENTRIES, 2 * sum(map(_size, fresh))):
         fresh.append(kept.pop())
+    if len(fresh) == 1 and _size(fresh[0]) <= cache_index.SHARD_ENTRIES:
+        return kept + fresh
     return kept + _merge(engine, cache.store, [fresh])
 
 

@@ -77,8 +77,8 @@ def write_shard(store: str, entries: np.ndarray) -> Shard:
     name = checksum_of(stream.getvalue())
     bits = np.zeros(_FILTER_BITS_PER_KEY * max(1, len(entries)), bool)
     bits[_filter_places(entries["key"], len(bits))] = True
-    files.write(f"{store}/cache/{name}.filter", np.packbits(bits, bitorder="little").tobytes())
-    files.write(f"{store}/cache/{name}.npy", stream.getvalue())
+    both = {"filter": np.packbits(bits, bitorder="little").tobytes(), "npy": stream.getvalue()}
+    files.concurrently(lambda end: files.write(f"{store}/cache/{name}.{end}", both[end]), both)
     return Shard(name, len(entries))
 
 

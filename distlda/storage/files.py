@@ -19,10 +19,11 @@ from typing import IO, Any, TypeVar
 
 import fsspec
 from fsspec import AbstractFileSystem
+from fsspec.asyn import sync
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from distlda.errors import DamageError, DistldaError, UsageError
-from distlda.storage.retry import is_absent, retried
+from distlda.storage.retry import RefusedError, is_absent, retried
 from distlda.storage.whole_keys import with_whole_keys
 
 T = TypeVar("T")
@@ -204,9 +205,26 @@ def is_on_web(url: str) -> bool:
 
 
 def is_folder(url: str) -> bool:
+    if url.startswith("s3://") and url.count("/") > 2:
+        # One request, where `stat` takes two. A policy may allow reading and not listing.
+        with suppress(RefusedError):
+            return _has_keys_under(url)
     # A web server has no folders, and some answer 403 for whatever is not a file.
     found = None if is_on_web(url) else stat(url)
     return found is not None and found["type"] == "directory"
+
+
+@retried
+def _has_keys_under(url: str) -> bool:
+    fs, path = locate(url)
+    bucket, key, _ = fs.split_path(path)
+    try:
+        page = fs.call_s3(
+            "list_objects_v2", Bucket=bucket, Prefix=f"{key}/", Delimiter="/", MaxKeys=1
+        )
+    except FileNotFoundError:
+        return False
+    return bool(page.get("Contents") or page.get("CommonPrefixes") or page.get("IsTruncated"))
 
 
 @retried
@@ -214,7 +232,8 @@ def entries(url: str) -> dict[str, dict[str, Any]]:
     """A folder's children by name. A folder that is not there has none."""
     fs, path = locate(url)
     try:
-        found = fs.ls(path, detail=True)
+        # s3fs answers `ls` of a folder that is not there by listing the whole of its parent.
+        found = sync(fs.loop, fs._lsdir, path) if is_s3(fs) else fs.ls(path, detail=True)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     inside = (entry for entry in found if entry["name"].strip("/") != path.strip("/"))

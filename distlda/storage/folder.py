@@ -23,9 +23,12 @@ GRACE_SECONDS = 7 * 24 * 3600
 
 
 def read_head(url: str) -> dict[str, Any] | None:
-    if files.stat(f"{url}/{HEAD}") is None:
+    try:
+        head = json.loads(files.read(f"{url}/{HEAD}"))
+    except (FileNotFoundError, NotADirectoryError):
         return None
-    head = files.read_json(f"{url}/{HEAD}")
+    except ValueError:
+        head = None
     if not isinstance(head, dict) or not isinstance(head.get("format"), int):
         raise DamageError(f"{url}/{HEAD}", "damaged")
     return head

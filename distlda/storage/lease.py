@@ -11,6 +11,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -60,7 +61,8 @@ class Lease:
 
     def check(self) -> None:
         """Call before a commit: a run that stood still may have been given up for dead."""
-        if files.stat(self._url) is None or any(r["held"] for r in self._rivals().values()):
+        names = files.entries(self._folder)
+        if self._name not in names or any(r["held"] for r in self._rivals(names).values()):
             raise DistldaError(
                 f"Another run took over {self._protects} while this one was stalled. "
                 "Nothing was replaced. Let that run finish."
@@ -74,9 +76,9 @@ class Lease:
                 self._state["beat"] += 1
                 files.write_json(self._url, self._state)
 
-    def _rivals(self) -> dict[str, dict[str, Any]]:
+    def _rivals(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         rivals = {}
-        for name in files.entries(self._folder):
+        for name in names:
             if name != self._name and name.endswith(".json"):
                 with suppress(FileNotFoundError):
                     if state := self._read_state(name):
@@ -93,7 +95,7 @@ class Lease:
 
     def _outlast_rivals(self) -> None:
         last_change: dict[str, tuple[int, float]] = {}
-        while rivals := self._rivals():
+        while rivals := self._rivals(files.entries(self._folder)):
             for name, rival in rivals.items():
                 if name not in last_change and rival["held"]:
                     log.info("Checking whether an earlier run on %s is live.", self._protects)
