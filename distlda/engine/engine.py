@@ -112,10 +112,9 @@ class Engine:
             return
         self._lasting_bytes = max(self._lasting_bytes, lasting_bytes)
         if peak_bytes is not None:
-            peak_bytes += self._lasting_bytes
-            self._check_memory(peak_bytes)
-            self._peak_bytes = peak_bytes
-            self._threads = min(CPU_COUNT, memory.threads_that_fit(peak_bytes))
+            self._peak_bytes = peak_bytes + self._lasting_bytes
+            self._check_memory(self._peak_bytes)
+            self._threads = min(CPU_COUNT, memory.threads_that_fit(peak_bytes, self._lasting_bytes))
         if self._workers != "auto":
             return
         is_starting = self._client is None and core_seconds > SMALL_JOB_CORE_SECONDS
@@ -257,10 +256,14 @@ class Engine:
             pool.submit(one.compute, scheduler=dask.local.get_sync, optimize_graph=False).result
         )
 
-    def stream(self, tasks: Iterable[Delayed]) -> Iterator[tuple[int, Any]]:
-        """Each task's position and result as it ends, with few enough in flight to bound memory."""
-        waiting = enumerate(tasks)
-        return self._stream_on_threads(waiting) if self._client is None else self._stream(waiting)
+    def stream(self, tasks: Iterable[Delayed], spare_threads: int = 0) -> Iterator[tuple[int, Any]]:
+        """Each task's position and result as it ends, with few enough in flight to bound memory.
+
+        Without a cluster, `spare_threads` use the cores while other tasks wait for storage.
+        """
+        if self._client is not None:
+            return self._stream(enumerate(tasks))
+        return self._stream_on_threads(enumerate(tasks), self.slots + spare_threads)
 
     def _stream(self, waiting: Iterator[tuple[int, Delayed]]) -> Iterator[tuple[int, Any]]:
         import distributed
@@ -285,12 +288,12 @@ class Engine:
             self._client.cancel(list(positions))
 
     def _stream_on_threads(
-        self, waiting: Iterator[tuple[int, Delayed]]
+        self, waiting: Iterator[tuple[int, Delayed]], threads: int
     ) -> Iterator[tuple[int, Any]]:
         positions: dict[Any, int] = {}
-        with threadpool_limits(1), ThreadPoolExecutor(self.slots) as pool:
+        with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
             while True:
-                for position, one in islice(waiting, self.slots - len(positions)):
+                for position, one in islice(waiting, threads - len(positions)):
                     future = pool.submit(
                         one.compute, scheduler=dask.local.get_sync, optimize_graph=False
                     )

@@ -54,8 +54,8 @@ def usable_bytes() -> int:
     return int(USABLE_SHARE * machine_bytes()) - PROCESS_BYTES
 
 
-def threads_that_fit(peak_bytes: int) -> int:
-    return max(1, usable_bytes() // max(1, peak_bytes))
+def threads_that_fit(peak_bytes: int, shared_bytes: int = 0) -> int:
+    return max(1, (usable_bytes() - shared_bytes) // max(1, peak_bytes))
 
 
 def workers_that_fit(peak_bytes: int) -> int:

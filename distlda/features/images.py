@@ -153,9 +153,9 @@ def _encode(
                 start, left = start + size, left - size
 
     receipts: dict[int, list[str]] = {at: [] for at in pending}
-    computed = 0
+    computed, is_remote = 0, not files.is_local(parts[0].example)
     with progress("Encoding", todo, "images") as advance:
-        for position, (receipt, encoded) in engine.stream(batches()):
+        for position, (receipt, encoded) in engine.stream(batches(), int(is_remote)):
             receipts[owners[position]].append(receipt)
             computed += encoded
             advance(sizes[position])

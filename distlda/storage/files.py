@@ -34,7 +34,8 @@ PARTIAL = ".distlda-partial"
 CONCURRENT_REQUESTS = 16
 _LOCAL = LocalFileSystem()
 _IN_BUCKET = re.compile(r"(s3a?|gc?s|az|abfs)://[^/@]+(/|$)")
-_UNCACHED = {"use_listings_cache": False}  # A cached listing would hide what others wrote.
+# A cached listing would hide what other processes wrote.
+_UNCACHED: dict[str, Any] = {"use_listings_cache": False}
 _SECRET = re.compile(
     r"://[^/@]*:[^/@]*@|^https?://[^/@]*@"
     r"|[?&][\w-]*(signature|credential|token|secret|password|sig|key)=",
@@ -95,12 +96,19 @@ def locate(url: str) -> tuple[AbstractFileSystem, str]:
     try:
         if not is_in_bucket(url):
             return fsspec.core.url_to_fs(url, **_UNCACHED)
+        options = _UNCACHED | (_s3_options() if protocol.startswith("s3") else {})
         if "?" in path or "#" in path:
-            return with_whole_keys(protocol)(**_UNCACHED), path
+            return with_whole_keys(protocol)(**options), path
         # Not by the URL, in which fsspec would take `::` for a chain of file systems.
-        return fsspec.filesystem(protocol, **_UNCACHED), path
+        return fsspec.filesystem(protocol, **options), path
     except (ImportError, ValueError) as error:
         raise DistldaError(f"Cannot open {url}: {error}") from None
+
+
+def _s3_options() -> dict[str, Any]:
+    """botocore's ten connections would hold back a process that encodes on many threads."""
+    own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    return {"config_kwargs": {"max_pool_connections": 4 * CONCURRENT_REQUESTS} | own}
 
 
 @cache

@@ -10,6 +10,8 @@ import sys
 import urllib.request
 from contextlib import ExitStack, contextmanager
 
+import psutil
+
 from tests.support.commands import REPOSITORY, free_port, is_listening, wait_until
 
 SECRET = "loopback-only-secret-3f9a"
@@ -51,6 +53,9 @@ class S3Server:
                 return True
         except OSError:
             return False
+
+    def core_seconds(self):
+        return sum(psutil.Process(self._process.pid).cpu_times()[:2])
 
     def stop(self):
         self._process.kill()
