@@ -179,7 +179,7 @@ class Engine:
         return size < CACHE_SHARE * total
 
     def compute(self, *tasks: Delayed) -> Sequence[Any]:
-        if self._client is not None:
+        if self._client is not None and tasks:
             futures = self._client.compute(list(tasks), optimize_graph=False)
             with self._watching(futures):
                 return self._client.gather(futures)
@@ -188,7 +188,7 @@ class Engine:
 
     def persist(self, *tasks: Delayed) -> list[Delayed]:
         """Compute, and leave the results where they are. A lost one is computed again."""
-        if self._client is None:
+        if self._client is None or not tasks:
             with threadpool_limits(1):
                 return list(dask.persist(*tasks, **self._locally))
         kept = self._client.persist(list(tasks), optimize_graph=False)

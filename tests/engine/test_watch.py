@@ -43,6 +43,11 @@ def run_after(change, wait):
         return wait(engine, task(dict, value=1))
 
 
+def test_a_cluster_takes_an_empty_list_of_tasks_as_threads_do(client):
+    with Engine() as engine:
+        assert [*engine.compute(), *engine.persist(), *engine.persist_dealt([])] == []
+
+
 @pytest.mark.parametrize("wait", WAITS)
 def test_a_run_whose_workers_have_gone_stops_and_says_why(client, wait):
     with pytest.raises(DistldaError, match=r"has had no worker for 0\.3 s"):
