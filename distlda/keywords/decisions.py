@@ -8,7 +8,8 @@ import pyarrow as pa
 from distlda.errors import DistldaError
 from distlda.keywords.hierarchy import SEPARATOR, is_under, levels
 from distlda.sources import manifest
-from distlda.sources.delimited import NoImageColumnError, find_column
+from distlda.sources.corrected import own_result
+from distlda.sources.delimited import NoImageColumnError, find_column, is_result
 from distlda.sources.parquet_files import PARQUET_SUFFIXES
 from distlda.sources.reading import Reading
 from distlda.sources.tag_syntax import to_number
@@ -24,11 +25,23 @@ Decisions = dict[str, dict[str, bool]]
 
 
 def read_decisions(url: str, encoding: str = "utf-8-sig") -> Decisions:
-    """From a table with the columns image, tag and verdict. A blank verdict is no ruling."""
+    """From a table with the columns image, tag and verdict. A blank verdict is no ruling.
+
+    In a corrected result, each row is a yes, and each row that was deleted is a no.
+    """
     if not files.is_file(url):
         raise DistldaError(f"There is no decisions file at {url}. Check the path.")
-    images, tags, verdicts = _read_columns(url, encoding)
+    columns = _read_columns(url, encoding)
     rows, blank = [], 0
+    if "verdict" not in columns and is_result(list(columns)):
+        rows = _first_given(url)
+        columns["verdict"] = ["yes" * bool(tag.strip()) for tag in columns["tag"]]
+    if lacking := [name for name in COLUMNS if name not in columns]:
+        raise DistldaError(
+            f"{url} has no column named {lacking[0]!r}. A decisions file is a CSV, JSON Lines, "
+            "Parquet or Excel table with the columns image, tag and verdict."
+        )
+    images, tags, verdicts = (columns[name] for name in COLUMNS)
     cleaned = split_cells([[unescape_cell(tag)] for tag in tags])
     for image, tag, verdict in zip(images, cleaned, verdicts, strict=True):
         if not verdict.strip():
@@ -44,23 +57,26 @@ def read_decisions(url: str, encoding: str = "utf-8-sig") -> Decisions:
     return settle(rows)
 
 
-def _read_columns(url: str, encoding: str) -> list[list[str]]:
-    suffix, columns = files.suffix_of(url), {}
+def _read_columns(url: str, encoding: str) -> dict[str, list[str]]:
+    suffix, wanted, columns = files.suffix_of(url), (*COLUMNS, "rank", "score"), {}
     if suffix in PARQUET_SUFFIXES:
-        columns = manifest.read_columns(url, COLUMNS)[1]
+        columns = manifest.read_columns(url, wanted)[1]
     elif suffix in manifest.SUFFIXES:
         try:
             table = manifest.read_table(url, Reading(encoding=encoding))
         except NoImageColumnError:
             table = pa.table({})
-        places = {name: find_column(table.column_names, name, url) for name in COLUMNS}
+        places = {name: find_column(table.column_names, name, url) for name in wanted}
         columns = {name: table[at].to_pylist() for name, at in places.items() if at is not None}
-    if lacking := [name for name in COLUMNS if name not in columns]:
-        raise DistldaError(
-            f"{url} has no column named {lacking[0]!r}. A decisions file is a CSV, JSON Lines, "
-            "Parquet or Excel table with the columns image, tag and verdict."
-        )
-    return [["" if cell is None else str(cell) for cell in columns[name]] for name in COLUMNS]
+    return {name: ["" if x is None else str(x) for x in cells] for name, cells in columns.items()}
+
+
+def _first_given(url: str) -> list[tuple[str, str, bool]]:
+    """A no for each row that distlda wrote to this result, for the rows still there to override."""
+    result = own_result(url)
+    parts = result.parts_of(result.require_published()) if result else []
+    rows = (row for part in parts if not part.is_users_file for row in part.read().to_pylist())
+    return [(row["image"], row["tag"], False) for row in rows]
 
 
 def settle(rows: Iterable[tuple[str, str, bool]]) -> Decisions:

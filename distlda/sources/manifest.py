@@ -12,6 +12,7 @@ from distlda.sources.delimited import (
     DELIMITED_SUFFIXES,
     NoImageColumnError,
     find_column,
+    is_result,
     no_image_column,
     read_delimited,
 )
@@ -125,7 +126,8 @@ def to_manifest(
         )
     own = rules or find_tag_rules(others, images, url, reading, use)
     tags = own.read(table, url, is_part=rules is not None)
-    return described(pa.table({"image": images, "tags": tags}), str(own))
+    manifest = pa.table({"image": images, "tags": tags})
+    return described(manifest, str(own), is_result(table.column_names))
 
 
 def _paths(column: pa.ChunkedArray, first_row: int) -> pa.ChunkedArray:
@@ -138,8 +140,12 @@ def _paths(column: pa.ChunkedArray, first_row: int) -> pa.ChunkedArray:
     return column.cast(pa.string()).fill_null("")
 
 
-def described(manifest: pa.Table, how: str) -> pa.Table:
-    return manifest.replace_schema_metadata({"how_read": how})
+def described(manifest: pa.Table, how: str, is_from_result: bool = False) -> pa.Table:
+    return manifest.replace_schema_metadata({"how_read": how, "result": "yes" * is_from_result})
+
+
+def is_from_result(manifest: pa.Table) -> bool:
+    return bool(manifest.schema.metadata[b"result"])
 
 
 def how_read(manifest: pa.Table) -> str:

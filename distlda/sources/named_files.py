@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distlda.sources.annotations import read_json_source
+from distlda.sources.corrected import sources_beside
+from distlda.sources.kinds import names_start_at, source_exists
 from distlda.sources.listing import MISSING, of_columns
 from distlda.sources.lookup import find_files
-from distlda.sources.manifest import find_rules, how_read, read_manifest
+from distlda.sources.manifest import find_rules, how_read, is_from_result, read_manifest
 from distlda.sources.parquet_files import Footer, read_footers
 from distlda.sources.pieces import IMAGES, Found, Piece
 from distlda.sources.reading import Reading, TagUse
@@ -57,7 +59,13 @@ def runs_of_row_groups(footer: Footer) -> Iterator[list[int]]:
 def _read_whole(url: str, reading: Reading, use: TagUse) -> Iterator[Found]:
     if files.suffix_of(url) == ".json":
         return _with_urls(*read_json_source(url, reading, use))
-    return _with_urls(files.parent(url), read_manifest(url, reading, use))
+    table, folders = read_manifest(url, reading, use), [files.parent(url)]
+    if is_from_result(table) and len(table):
+        # A result names its images as its source does, wherever the result itself lies.
+        starts = (names_start_at(one) for one in sources_beside(url) if source_exists(one))
+        first = table["image"][0].as_py()
+        folders[:0] = [start for start in starts if files.is_file(files.resolve(start, first))]
+    return _with_urls(folders[0], table)
 
 
 def _read_piece(folder: str, read: Callable[[], pa.Table]) -> Iterator[Found]:

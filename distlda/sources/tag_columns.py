@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from distlda.errors import UnclearTagsError
 from distlda.sources.cell_bytes import Column
+from distlda.sources.corrected import own_result
 from distlda.sources.delimited import find_tags_column, is_result
 from distlda.sources.reading import Reading, TagUse
 from distlda.sources.separators import check_spaces, count_separators, find_separator
@@ -119,6 +120,9 @@ def find_tag_rules(
     table: pa.Table, images: Column, url: str, reading: Reading, use: TagUse
 ) -> TagRules:
     """From a table without its column of `images`, or from a sample of its rows."""
+    if use == "needed" and is_result(table.column_names) and reading.tags_column == "tags":
+        own_result(url)
+        reading = reading.model_copy(update={"tags_column": "tag", "tag_separator": "none"})
     try:
         return _find_rules(table, images, url, reading, optional=use == "unused")
     except UnclearTagsError:

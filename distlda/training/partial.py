@@ -21,6 +21,7 @@ from distlda.methods.data import Rows
 from distlda.methods.registry import find_method
 from distlda.methods.tagger import SCORES_AT_ONCE, Tagger
 from distlda.storage.arrays import Arrays
+from distlda.training.calibration import DECISIONS
 from distlda.training.data import TrainingSet
 from distlda.training.fitting import Trained, train_method
 from distlda.training.sample import Sample
@@ -193,7 +194,14 @@ def train_again(
     second = train_method(engine, find_method(name), filled, settings, saved, judged)
     kept = {key: first.report[key] for key in ("held_out", "doubted_names") if key in first.report}
     added = {"filled_in": int(tag_images.sum() - data.tag_images.sum())}
-    return replace(second, report=second.report | kept | added)
+    decisions = task(_with_thresholds_of, first.groups[DECISIONS], second.groups[DECISIONS])
+    groups = second.groups | {DECISIONS: decisions}
+    return replace(second, groups=groups, report=second.report | kept | added)
+
+
+def _with_thresholds_of(first: Arrays, second: Arrays) -> Arrays:
+    """Models are compared by each tag's figures on people's own labels, which the first has."""
+    return first | {name: second[name] for name in ("given", "right")}
 
 
 def _count(rows: Rows) -> list[np.ndarray]:

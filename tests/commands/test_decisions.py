@@ -1,6 +1,7 @@
 """A person's verdicts, as `annotate` and `train` take them."""
 
 import csv
+import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -83,3 +84,20 @@ def test_annotate_obeys_verdicts_and_scores_only_what_they_change(tmp_path, colo
     assert [tags[f"000{n}.png"] for n in range(3)] == [["blue"], ["blue"], ["new"]]
     _, tags = annotate(*rows, skip_tags=[])  # The model's own rule gives one class.
     assert [tags[f"000{n}.png"] for n in (1, 2)] == [["blue"], ["new", "blue"]]
+
+
+def test_a_corrected_result_is_trained_on_as_it_is(tmp_path, colour_model):
+    photos, out = stores.library(tmp_path / "photos", range(24)), tmp_path / "tags.csv"
+    distlda.annotate(colour_model, photos, out)
+    options = {"descriptor": "colour", "method": "ridge"}
+    with pytest.raises(distlda.DistldaError, match="is as distlda wrote it"):
+        distlda.train(out, tmp_path / "model", **options)
+    lines = out.read_text().replace('"blue"', "navy").replace(",", ";").splitlines()
+    out.write_text("\r\n".join([lines[0], *lines[2:], "0001.png;;dark, wet;"]))
+    decisions = read_decisions(str(out))
+    assert decisions["0000.png"] == {"red": False}
+    assert decisions["0001.png"] == {"green": True, "dark, wet": True}
+    assert decisions["0002.png"] == {"blue": False, "navy": True}
+    for source in (out, shutil.copy(out, tmp_path / "saved as.csv")):
+        assert distlda.train(source, tmp_path / "model", **options)["images"] == 23
+        assert distlda.load(tmp_path / "model").tags == ["dark, wet", "green", "navy", "red"]

@@ -106,9 +106,10 @@ def test_cells_are_text(tmp_path, cells, separator, expected):
     assert [tags for _, tags in listed(tmp_path / "m.csv", tag_separator=separator)] == expected
 
 
-def test_a_result_is_not_taken_for_a_persons_tags(tmp_path):
+def test_a_table_like_a_result_gives_tags_only_to_a_step_that_needs_them(tmp_path):
     (tmp_path / "m.csv").write_text("image,rank,tag,score\na.jpg,1,sky,0.9\nb.jpg,1,sea,0.8\n")
-    assert listed(tmp_path / "m.csv") == [("a.jpg", []), ("b.jpg", [])]
+    assert listed(tmp_path / "m.csv", use="stored") == [("a.jpg", []), ("b.jpg", [])]
+    assert listed(tmp_path / "m.csv") == [("a.jpg", ["sky"]), ("b.jpg", ["sea"])]
 
 
 def test_an_accent_is_found_however_the_disk_spells_it(tmp_path):
