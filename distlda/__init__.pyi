@@ -2,6 +2,7 @@
 from .commands.annotate import annotate as annotate
 from .commands.compare import compare as compare
 from .commands.demo import demo as demo
+from .commands.duplicates import duplicates as duplicates
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export as export
 from .commands.info import info as info

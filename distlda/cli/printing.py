@@ -45,6 +45,8 @@ def _step(summary: Summary) -> Iterator[str]:
             + "{now:.1%} of those scored, and {before:.1%} ".format(**rates)
             + when
         )
+    if "groups" in summary:
+        yield from _duplicates(summary["groups"])
     if summary.get("comparison"):
         yield from _comparison(summary["comparison"])
     for key, columns in _TABLES.items():
@@ -118,7 +120,8 @@ def _table(rows: Sequence[Summary], columns: Sequence[str]) -> Iterator[str]:
 
 def _search(summary: Summary) -> Iterator[str]:
     for found in summary["results"]:
-        yield f"{found['score']:.3f}  {found['image']}  ({', '.join(found['tags'])})"
+        tags = f"  ({', '.join(found['tags'])})" if found.get("tags") else ""
+        yield f"{found['score']:.3f}  {found['image']}{tags}"
 
 
 def _review(summary: Summary) -> Iterator[str]:
@@ -141,6 +144,13 @@ def _prune(summary: Summary) -> Iterator[str]:
         **summary
     )
     yield from (f"  gone: {source}" for source in summary["forgotten"])
+
+
+def _duplicates(groups: Sequence[Summary]) -> Iterator[str]:
+    for group in groups:
+        yield f"  {len(group['images']):,} {'exact' if group['exact'] else 'near'} copies:"
+        yield from (f"    {name}" for name in group["images"])
+    yield f"  groups of copies: {len(groups):,}"
 
 
 def _rollback(summary: Summary) -> Iterator[str]:

@@ -64,7 +64,7 @@ def _parameters(kind: type[Request]) -> list[_Parameter]:
             annotation = str | os.PathLike | None if default is None else str | os.PathLike
         place: Any = _Parameter.KEYWORD_ONLY
         if key in kind.ARGUMENTS and get_origin(annotation) is list:
-            place, annotation = _Parameter.VAR_POSITIONAL, str
+            place, annotation, default = _Parameter.VAR_POSITIONAL, str, _Parameter.empty
         elif key in kind.ARGUMENTS:
             place = _Parameter.POSITIONAL_OR_KEYWORD
         parameters.append(_Parameter(key, place, default=default, annotation=_plain(annotation)))

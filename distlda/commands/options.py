@@ -56,6 +56,7 @@ def _split_commas(names: list[str]) -> list[str]:
 
 _URL = AfterValidator(_as_url)
 Url = Annotated[str, BeforeValidator(_as_text), _URL]
+PathOrName = Annotated[str, BeforeValidator(_as_text)]
 Share = Annotated[float, BeforeValidator(_as_share)]
 Names = Annotated[Texts, AfterValidator(_split_commas)]
 

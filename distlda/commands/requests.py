@@ -7,6 +7,7 @@ from pydantic import model_validator
 from distlda.commands.options import (
     Gathers,
     Names,
+    PathOrName,
     Request,
     Running,
     Share,
@@ -133,14 +134,33 @@ class Evaluate(FromSource):
     untagged_as_negative: bool = flag(_AS_NEGATIVE)
 
 
-class Search(Request):
-    """Rank a result's images for some tags."""
+class Search(Running):
+    """Rank a result's images for some tags, a sentence or a picture."""
 
     ARGUMENTS = ("out", "tags")
-    EXAMPLE = "tags.csv beach dog"
+    EXAMPLE = 'tags.csv --text "a dog on a beach"'
     out: Url = argument(_OUT)
-    tags: Texts = argument("One or more tags.", min_length=1)
+    tags: Texts = argument("The tags to look for.", default=[])
+    text: str | None = option(None, "WORDS", "Look for what these words describe.")
+    like: PathOrName | None = option(None, "IMAGE", "Look for images like this file or this name.")
     top_k: int = option(20, "N", "Show N images.", "--top-k", "--limit", ge=1)
+    store: Url | None = option(None, "STORE", "The result's features, if they have moved.")
+    weights: Url | None = option(None, "DIR", _WEIGHTS)
+
+    @model_validator(mode="after")
+    def _one_question(self) -> Self:
+        if sum(map(bool, (self.tags, (self.text or "").strip(), self.like))) != 1:
+            raise UsageError("give either tags or text or like, and only one")
+        return self
+
+
+class Duplicates(FromSource):
+    """Group the images that are exact or near copies."""
+
+    ARGUMENTS = ("source",)
+    EXAMPLE = "photos --store tags.csv.store"
+    descriptor: str | None = option(None, "NAME", _DESCRIPTORS)
+    weights: Url | None = option(None, "DIR", _WEIGHTS)
 
 
 class Review(Running):
@@ -240,6 +260,6 @@ COMMANDS: dict[str, type[Request]] = {
     kind.__name__.lower(): kind
     for kind in (
         *(Demo, Ingest, Train, Annotate, Evaluate, Search, Review, Export),
-        *(Tune, Compare, Rollback, Prune, Run, Info),
+        *(Duplicates, Tune, Compare, Rollback, Prune, Run, Info),
     )
 }

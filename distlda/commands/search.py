@@ -1,75 +1,110 @@
-"""`search`: the best images of a result for some tags."""
+"""`search`: the best images of a result for some tags, a sentence or a picture."""
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import logging
 
 from distlda.commands.declaring import Summary, command
 from distlda.commands.requests import Search
+from distlda.engine.engine import Engine
 from distlda.errors import DistldaError
-from distlda.keywords.hierarchy import is_under, levels
-from distlda.sources.tags import find_tags, tag_key
-from distlda.storage.result import open_result
+from distlda.features.wanted import OfModel
+from distlda.models import tag_search
+from distlda.models.likeness_search import search_like, search_text
+from distlda.models.rule import Rule
+from distlda.sources.tags import find_tags
+from distlda.storage.model import ModelFolder
+from distlda.storage.result import ResultFolder, Run, open_result
+from distlda.storage.snapshots import StoredRows
+from distlda.storage.store import FeatureStore, is_store
+
+log = logging.getLogger(__name__)
 
 
 @command(Search)
 def search(request: Search) -> Summary:
-    """Rank the images of the result `out`: by how many of the tags they have, then by score.
+    """Rank the images of the result `out`: for `tags`, by a `text`, or by being `like` an image.
 
     Returns
     -------
     dict
-        The `results`, each with its `rank`, `image`, `tags` and `score`, which is the product of
-        those tags' probabilities.
+        The `results`, each with its `rank`, `image` and `score`. For tags that is the product of
+        their probabilities, and `tags` has those that were given. Otherwise it is a cosine.
 
     Examples
     --------
     >>> distlda.search("tags.csv", "sea", "tree")["results"][0]["image"]
+    >>> distlda.search("tags.csv", text="a dog on a beach")["results"][0]["image"]
     """
-    words = list(dict.fromkeys(" ".join(tag.split()) for tag in request.tags))
-    known: set[str] = set()
-    matches = []
-    for part in open_result(request.out).parts():
-        table = part.read().select(["image", "tag", "score"])
-        spellings = pc.unique(table["tag"]).to_pylist()
-        known.update(spellings)
-        for number, word in enumerate(words):
-            wanted = pa.array([tag for tag in spellings if _answers(tag, word)], pa.string())
-            found = table.filter(pc.is_in(table["tag"], wanted))
-            matches.append(found.append_column("word", pa.repeat(number, len(found))))
-    tags = sorted(tag for tag in known if any(_answers(tag, word) for word in words))
-    unanswered = [word for word in words if not any(_answers(tag, word) for tag in tags)]
-    find_tags(unanswered, sorted(known), f"the result {request.out}", required=False)
-    if not tags:
+    result, count = open_result(request.out), request.top_k
+    run = result.require_published()
+    with Engine(request.workers, request.scheduler) as engine:
+        if request.tags:
+            summary = _by_tags(engine, request, result, run)
+        else:
+            store, rows = _features_of(request, run)
+            if request.like:
+                found = search_like(engine, rows, store.descriptor, request.like, count)
+            else:
+                spec, text = store.descriptor.spec, str(request.text)
+                found = search_text(engine, rows, spec, text, request.weights, count)
+            summary = {"results": found}
+    results = [{"rank": rank, **one} for rank, one in enumerate(summary["results"], 1)]
+    return {"command": "search", **summary, "results": results}
+
+
+def _by_tags(engine: Engine, request: Search, result: ResultFolder, run: Run) -> Summary:
+    words, count = list(dict.fromkeys(" ".join(tag.split()) for tag in request.tags)), request.top_k
+    parts, known = result.parts(), set()
+    try:
+        model, (store, rows) = _model_of(run), _features_of(request, run)
+        OfModel(model.descriptor).check(store)
+        known = set(model.model["tags"])
+    except DistldaError as error:
+        log.warning("Only the images that were given these tags are ranked. %s", error)
+    given = tag_search.rank_given(engine, parts, words, count)
+    spellings = sorted(known | given.tags)
+    answering = {
+        word: [tag for tag in spellings if tag_search.answers(tag, word)] for word in words
+    }
+    unanswered = [word for word in words if not answering[word]]
+    find_tags(unanswered, spellings, f"the result {request.out}", required=False)
+    if unanswered == words:
         raise DistldaError(f"No image in {request.out} was given any of those tags.")
-    ranked = _rank(pa.concat_tables(matches))
-    results = [
-        {
-            "rank": rank,
-            "image": row["image"],
-            "score": row["score_product"],
-            "tags": dict(zip(row["tag_list"], row["score_list"], strict=True)),
-        }
-        for rank, row in enumerate(ranked[: request.top_k].to_pylist(), 1)
-    ]
-    return {"command": "search", "tags": tags, "matches": len(ranked), "results": results}
+    if unanswered:
+        words = [word for word in words if answering[word]]
+        given = tag_search.rank_given(engine, parts, words, count)
+    tags, best = sorted(set().union(*answering.values())), given.best
+    if known:
+        rule, spec = Rule.of(model, **run["rule"]), store.descriptor.spec
+        columns = [at for at, tag in enumerate(model.model["tags"]) if tag in tags]
+        if not tag_search.is_settled(given, rule, columns, len(words), count):
+            best = tag_search.rank_every_image(engine, model, rows, spec, rule, given, words, count)
+    return {"tags": tags, "matches": given.images, "results": best}
 
 
-def _answers(tag: str, word: str) -> bool:
-    """Animals|Cats|Jaguar answers a search for that path, for Animals|Cats, or for any level."""
-    return is_under(tag, word) or tag_key(word) in levels(tag_key(tag))
+def _model_of(run: Run) -> ModelFolder:
+    if "model_path" not in run:
+        raise DistldaError("Run `distlda annotate` again to rank them all.")
+    folder = ModelFolder(run["model_path"]).open()
+    for record in (folder.model, folder.head.get("previous")):
+        if record and record["id"] == run["model"]:
+            return folder.holding(record)
+    raise DistldaError(f"The result's model is no longer in {folder.url}.")
 
 
-def _rank(matches: pa.Table) -> pa.Table:
-    """A row for each image, from its best tag for each word."""
-    matches = matches.sort_by([("word", "ascending"), ("score", "descending")])
-    # Through text, so that a float32 score is not padded with digits that mean nothing.
-    matches = matches.set_column(2, "score", matches["score"].cast(pa.string()).cast(pa.float64()))
-    best = matches.group_by(["image", "word"], use_threads=False).aggregate(
-        [("tag", "first"), ("score", "first")]
+def _features_of(request: Search, run: Run) -> tuple[FeatureStore, StoredRows]:
+    source = run["source"]
+    url = (
+        request.store
+        or run.get("store")
+        or (source if is_store(source) else f"{request.out}.store")
     )
-    best = best.rename_columns({"tag_first": "tag", "score_first": "score"})
-    ranked = best.group_by("image", use_threads=False).aggregate(
-        [("tag", "count"), ("score", "product"), ("tag", "list"), ("score", "list")]
-    )
-    order = [("tag_count", "descending"), ("score_product", "descending"), ("image", "ascending")]
-    return ranked.sort_by(order)
+    if not is_store(url):
+        raise DistldaError(
+            f"The result's features are not at {url}. Name their place with --store."
+        )
+    store = FeatureStore(url).open()
+    snapshot = store.previous(source, "annotated")
+    # A store that was the SOURCE stands for all its own sources, wherever it is now.
+    if snapshot is None and run.get("store", url) != source:
+        raise DistldaError(f"The store {url} has no features of {source}.")
+    return store, store.rows(snapshot.parts) if snapshot else store.contents()

@@ -2,9 +2,10 @@
 
 import base64
 import io
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
@@ -57,11 +58,18 @@ def make_thumbnails(
 
 def _make(entries: list[Entry], side: int, seconds: float) -> dict[str, str]:
     made = {}
+    for name, pixels in read_pictures(entries, side, seconds, keep_shape=True):
+        picture = io.BytesIO()
+        Image.fromarray(pixels).save(picture, "JPEG", quality=80)
+        made[name] = base64.b64encode(picture.getvalue()).decode()
+    return made
+
+
+def read_pictures(
+    entries: Sequence[Entry], side: int, seconds: float, keep_shape: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The name and the pixels of each image that can be read."""
     for entry, data in zip(entries, fetch(entries), strict=True):
         if not isinstance(data, Exception):
             with suppress(BadImageError):
-                picture = io.BytesIO()
-                pixels = decode_pixels(data, (side, side), seconds, keep_shape=True)
-                Image.fromarray(pixels).save(picture, "JPEG", quality=80)
-                made[entry.image] = base64.b64encode(picture.getvalue()).decode()
-    return made
+                yield entry.image, decode_pixels(data, (side, side), seconds, keep_shape)

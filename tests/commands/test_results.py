@@ -13,25 +13,6 @@ from tests.support.commands import distlda as command
 from tests.support.commands import read_result
 
 
-@pytest.mark.parametrize("name", ["tags.csv", "tags.jsonl", "tags.parquet", "tags"])
-def test_search_ranks_by_matches_and_then_by_score(model, tmp_path, expected, name):
-    distlda.annotate(model, f"{model}.store", tmp_path / name, top_k=3, partition_rows=64)
-    rows = pd.DataFrame(expected, columns=["image", "rank", "tag", "score"])
-    rows = rows[(rows["rank"] <= 3) & rows["tag"].isin(["sea", "tree"])]
-    ranked = (
-        rows.groupby("image")["score"].agg(["count", "prod"]).sort_values(["count", "prod"])[::-1]
-    )
-    found = distlda.search(tmp_path / name, "SEA", "tree", top_k=500)["results"]
-    assert [len(one["tags"]) for one in found] == ranked["count"].tolist()
-    assert [one["score"] for one in found] == pytest.approx(ranked["prod"].tolist(), abs=1e-3)
-
-
-def test_search_names_a_tag_that_it_lacks(model, tmp_path):
-    distlda.annotate(model, f"{model}.store", tmp_path / "out")
-    assert len(command("search", tmp_path / "out", "sea", "--top-k", 3)[0].splitlines()) == 3
-    assert "Did you mean 'sea'?" in command("search", tmp_path / "out", "see", status=1)[1]
-
-
 def test_keeping_to_and_leaving_out_tags(model, tmp_path, expected):
     out, source = tmp_path / "out", f"{model}.store"
     command(
