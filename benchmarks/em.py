@@ -57,9 +57,7 @@ def time_iteration(steps, groups, rows, folder, numpy, iterations):
         seed = saved.save({name: constant(group) for name, group in groups.items()})
 
         def run(count):
-            return run_em(
-                engine, steps, saved, seed, partitions, partitions, Schedule(count, False)
-            )
+            return run_em(engine, steps, saved, seed, partitions, Schedule(count, False))
 
         run(1)
         seconds = timed(lambda: run(1 + iterations))[0] / iterations
@@ -103,7 +101,7 @@ def against_numpy(found):
         dataset = dataset.isel(image=dataset["tags"].values != "")
         features, lists = dataset["features"].values, [c.split(";") for c in dataset["tags"].values]
     chosen = {"topics": 6 if found.tiny else 300, "components": 640, "iterations": 1}
-    chosen |= {"keep": "last"}
+    chosen |= {"keep": "last", "most_pairs": 10**6}
     estimator = distlda.CsGMLDA(**chosen).fit(features, lists)
     tags, groups = tag_matrix(lists, estimator.classes_), learnt_groups(estimator)
     rows = Rows(features, tags, np.arange(len(lists), dtype=np.uint64))

@@ -35,6 +35,11 @@ def training_lines(summary: dict[str, Any]) -> Iterator[str]:
     else:
         yield "No tagged image could be held out, so how good the model is was not measured."
     yield from _labels(summary)
+    everything = "To fit every image, add --set all_images=true."
+    if images := summary.get("stopped_at_images"):
+        yield f"A fit stopped at {images:,} images, since more added no accuracy. {everything}"
+    if member := summary.get("skipped_member"):
+        yield f"{member} was not fitted, since it was far behind on a sample. {everything}"
     for key, heading in _LISTS.items():
         if tags := summary[key]:
             more = f" and {len(tags) - TAGS_SHOWN:,} more" if len(tags) > TAGS_SHOWN else ""

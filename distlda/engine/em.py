@@ -53,9 +53,24 @@ class Schedule:
 
 
 class Outcome(NamedTuple):
-    final: Groups
-    best: Groups  # the kept pass as it was judged, before it saw the held-out rows
+    best: Groups
+    before_best: Groups  # from which a pass gives `best`
     report: dict[str, Any]
+
+
+def total_bytes(steps: Steps) -> int:
+    """Each range's sums are about `RANGE_BYTES`. If there is only one, it may be far smaller."""
+    return steps.ranges * RANGE_BYTES if steps.ranges > 1 else 0
+
+
+def maximise(steps: Steps, totals: Sequence[Delayed], earlier: Groups) -> Groups:
+    shared = task(steps.maximise_shared, totals[0], earlier["shared"])
+    # Saved models have always called a range of tags a block.
+    ranges = {
+        f"block-{index}": task(steps.maximise_range, sums, shared, index=index)
+        for index, sums in enumerate(totals[1:])
+    }
+    return {"shared": shared, **ranges}
 
 
 def iterate(
@@ -64,18 +79,10 @@ def iterate(
     """One E-step, run now, and the tasks for its M-step and its objective."""
     (model,) = engine.persist(task(steps.assemble, *groups.values()))
     terms = [task(steps.expect, model, rows) for rows in partitions]
-    # Each range's sums are about this large, unless there is only one, which may be far smaller.
-    total_bytes = steps.ranges * RANGE_BYTES if steps.ranges > 1 else 0
     totals = engine.persist(
-        *add_up(engine, terms, 1 + steps.ranges, "E-step", add_sums, total_bytes)
+        *add_up(engine, terms, 1 + steps.ranges, "E-step", add_sums, total_bytes(steps))
     )
-    shared = task(steps.maximise_shared, totals[0], groups["shared"])
-    # Saved models have always called a range of tags a block.
-    ranges = {
-        f"block-{index}": task(steps.maximise_range, sums, shared, index=index)
-        for index, sums in enumerate(totals[1:])
-    }
-    return {"shared": shared, **ranges}, task(steps.objective, totals[0])
+    return maximise(steps, totals, groups), task(steps.objective, totals[0])
 
 
 def run_em(
@@ -84,13 +91,11 @@ def run_em(
     checkpoints: Checkpoints,
     seed: str,
     fit_rows: Sequence[Delayed],
-    all_rows: Sequence[Delayed],
     schedule: Schedule,
 ) -> Outcome:
     """Run EM from the saved model `seed`, or from where a killed run had got to.
 
-    Pass 0 turns the seed into the start, and each later pass is an iteration. With a judge, the
-    best pass is at last run again on all rows, so that the held-out ones count too.
+    Pass 0 turns the seed into the start, and each later pass is an iteration.
     """
     fresh: dict[str, Any] = {"latest": seed, "best": seed, "before_best": seed, "kept": 0}
     fresh |= {"objective": [], "accuracy": [], "seconds": []}
@@ -103,16 +108,13 @@ def run_em(
             state = _run_pass(engine, steps, checkpoints, fit_rows, schedule, state)
             checkpoints.commit(drop=earlier - {state["best"], state["before_best"]}, em=state)
             advance(1)
-    groups = best = checkpoints.load(state["best"])
-    if schedule.judge is not None:
-        groups, _ = iterate(engine, steps, checkpoints.load(state["before_best"]), all_rows)
     report = {
         "objective": state["objective"][1:],
         "iteration_seconds": state["seconds"][1:],
         "held_out_accuracy": state["accuracy"],  # of the start, and then of each iteration
         "kept_iteration": state["kept"],
     }
-    return Outcome(groups, best, report)
+    return Outcome(checkpoints.load(state["best"]), checkpoints.load(state["before_best"]), report)
 
 
 def _run_pass(

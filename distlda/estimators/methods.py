@@ -28,7 +28,7 @@ from distlda.methods.registry import METHODS, find_method
 from distlda.methods.tagger import Tagger
 from distlda.storage.blocks import widen
 from distlda.training.calibration import dimensions_of
-from distlda.training.data import TrainingSet, sparse_row_bytes
+from distlda.training.data import TrainingSet, selecting, sparse_row_bytes
 from distlda.training.fitting import train_method
 
 _METHOD_OF = {declared.estimator: name for name, declared in METHODS.items()}
@@ -101,9 +101,8 @@ class _Estimator(BaseEstimator):
             ]
 
         row_bytes = sparse_row_bytes(width) if counts else 4 * width
-        data = TrainingSet(
-            partitions, int(used.sum()), width, tags.sum(axis=0), row_bytes, exclusive=exclusive
-        )
+        sizes = (int(used.sum()), width, tags.sum(axis=0), row_bytes)
+        data = TrainingSet(selecting(partitions), *sizes, exclusive=exclusive)
         with Engine() as engine:
             saved = Checkpoints(engine, None, dimensions_of(method))
             trained = train_method(engine, method, data, settings, saved)

@@ -10,10 +10,11 @@ from distlda.methods.csgm_lda import method as csgm_lda
 from distlda.methods.curve import CURVES, Calibration, mix_logits
 from distlda.methods.data import Size
 from distlda.methods.interface import Blend, Method, Model, Scorer, Topics
+from distlda.methods.settings import MethodSettings
 
 MEMBERS: dict[str, Method] = {"csgm-lda": csgm_lda.METHOD, "ridge": ridge.METHOD}
 # Searching these takes half of csGM-LDA's time, and seldom moves them.
-UNSEARCHED = ("mean_prior", "offset_prior", "variance_prior", "tag_smoothing")
+UNSEARCHED = ("offset_prior", "variance_prior", "tag_smoothing")
 
 
 class Settings(csgm_lda.Settings, ridge.Settings):
@@ -39,10 +40,15 @@ class Auto(Blend):
         fixed = settings.having(**{name: settings.value(name) for name in UNSEARCHED})
         return super().member_settings(member, fixed)
 
+    def may_skip_second(self, settings: Any, size: Size) -> bool:
+        is_open = settings.blend is None and not settings.all_images
+        return is_open and size.is_sampled and not size.has_names
+
     def needs_first(self, settings: Any, size: Size, report: dict[str, Any]) -> bool:
         """Beside names that describe most tags, csGM-LDA adds nothing for its time."""
         fields = csgm_lda.Settings.model_fields
-        if any(getattr(settings, key) != fields[key].default for key in fields.keys() - {"seed"}):
+        own = fields.keys() - MethodSettings.model_fields.keys()
+        if any(getattr(settings, key) != fields[key].default for key in own):
             return True
         if settings.blend is not None:
             return settings.blend < 1
@@ -51,7 +57,8 @@ class Auto(Blend):
 
     def make_scorer(self, model: Model, settings: Any) -> Scorer:
         if CURVES not in model:
-            return ridge.METHOD.make_scorer(model, settings)
+            alone = ridge.METHOD if ridge.METHOD.GROUP in model else csgm_lda.METHOD
+            return alone.make_scorer(model, settings)
         weights = {"csgm-lda": 1 - settings.blend, "ridge": settings.blend}
         weights = {name: weight for name, weight in weights.items() if weight}
         members = [
@@ -69,7 +76,7 @@ class Auto(Blend):
         return log_odds
 
     def make_topics(self, model: Model, settings: Any) -> Topics | None:
-        return csgm_lda.METHOD.make_topics(model, settings) if CURVES in model else None
+        return csgm_lda.METHOD.make_topics(model, settings) if "shared" in model else None
 
 
 METHOD = Auto()

@@ -86,6 +86,11 @@ class Size(NamedTuple):
         """Whether there is an image to hold out, and a tag to get right."""
         return self.images > 1 and self.tag_uses > 0
 
+    def scaled(self, share: float) -> "Size":
+        """About the counts of this share of the images."""
+        tag_images = np.ceil(share * self.tag_images).astype(int)
+        return self._replace(images=math.ceil(share * self.images), tag_images=tag_images)
+
     def even_rows(self, most_rows: int, slots: int) -> int:
         """A partition's size, such that each slot gets the same number of them."""
         images = max(1, self.images)

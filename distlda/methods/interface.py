@@ -148,6 +148,10 @@ class EmMethod(Method):
         """How many images one E-step task may take."""
         raise NotImplementedError
 
+    def refits(self, given: Any, settings: Any) -> list[Any]:
+        """Settings for the M-step, to choose from once there are far more images than a sample."""
+        return [settings]
+
     def transform(self, rows: Rows, fixed: Model) -> Rows:
         """The rows as the steps take them."""
         return rows
@@ -170,6 +174,10 @@ class Blend(Method):
 
     def member_settings(self, member: Method, settings: Any) -> Any:
         return member.Settings.taken_from(settings)
+
+    def may_skip_second(self, settings: Any, size: Size) -> bool:
+        """Whether the first member may stand alone, if the second is far behind on the sample."""
+        return False
 
     def needs_first(self, settings: Any, size: Size, report: dict[str, Any]) -> bool:
         """Whether the first member is worth training, given the report of the second."""

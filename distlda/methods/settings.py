@@ -21,6 +21,9 @@ class MethodSettings(Validated):
     seed: int = Field(
         0, ge=0, lt=2**32, description="Decides the sample, the folds and any random start."
     )
+    all_images: bool = Field(
+        False, description="Fit every image of a large set, even where more of them add nothing."
+    )
 
     def value(self, name: str) -> Any:
         """A searched setting: as it was set or chosen, or else where the search starts."""

@@ -23,6 +23,8 @@ from distlda.training.sample import Sample
 SURE_GAIN = 0.6
 # csGM-LDA raises F1 and can lower mAP. A weight that costs more than this is a last resort.
 MAP_GIVEN_UP = 0.002
+# A member with less than this share of the other's accuracy on the sample is not worth its pass.
+FAR_BEHIND = 0.6
 
 
 def fit_blend(
@@ -32,8 +34,16 @@ def fit_blend(
     sample: Delayed,
     given: Any,
     fit_member: Callable[[str], Fitted],
+    searched_accuracy: Callable[[str], float],
 ) -> Fitted:
     names, has_examples = list(method.MEMBERS), size.tag_images > 0
+    first = fit_member(names[0]) if method.may_skip_second(given, size) else None
+    if first and searched_accuracy(names[1]) < FAR_BEHIND * searched_accuracy(names[0]):
+        alone = given.having(**dict(first.settings), blend=0.0).filled()
+        return Fitted(
+            first.groups, alone, first.held_out, first.report | {"skipped_member": names[1]}
+        )
+
     second = fit_member(names[1])
     alone = given.having(**dict(second.settings), blend=1.0)
     if second.held_out is None:
@@ -43,7 +53,7 @@ def fit_blend(
         report = second.report | {"accuracy_by_part": {names[1]: found, "blend": found}}
         return Fitted(second.groups, alone, second.held_out, report)
 
-    first = fit_member(names[0])
+    first = first or fit_member(names[0])
     assert first.held_out is not None
     blends = method.BLENDS if given.blend is None else (given.blend,)
     options = {"names": names, "blends": blends, "tags": has_examples}

@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from distlda.engine.adding import add_up
 from distlda.engine.checkpoints import Checkpoints
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import pick, task, tree_reduce
+from distlda.evaluation.metrics import accuracy
 from distlda.methods.data import Examples, Rows, Size, join_rows
 from distlda.methods.interface import DirectMethod
 from distlda.storage.arrays import Arrays
 from distlda.training.data import TrainingSet
 from distlda.training.fitted import Fitted, held_out_scores
-from distlda.training.sample import Sample, hold_out, may_fit
+from distlda.training.sample import PARTITION_BYTES, Sample, hold_out, may_fit
 from distlda.training.search import choose_settings
-
-PARTITION_BYTES = 128 * 2**20
+from distlda.training.stages import Pass, Stages, add_held_out, sum_unseeing
 
 
 def fit_directly(
@@ -37,15 +36,17 @@ def fit_directly(
         choice = choose_settings(engine, method, size, sample, given, saved)
         settings, held_out = choice.settings, choice.held_out
 
-    options = {"method": method, "size": size, "settings": settings}
+    options, report = {"method": method, "size": size, "settings": settings}, {}
     if data.is_sampled or not method.is_direct(size, settings):
         model, held_out = _fit_in_passes(engine, method, data, sample, settings, saved)
+        report = saved.state.get("report", {})
     elif method.LEAVES_ONE_OUT:
         (solved,) = engine.persist(task(_solve_and_judge, sample, **options))
         model, held_out = pick(solved, 0), pick(solved, 1) if size.can_be_judged else None
     else:
         model = task(_solve, sample, **options)
-    report = engine.compute(task(method.describe, model))[0] if has_names else {}
+    if has_names:
+        report = report | engine.compute(task(method.describe, model))[0]
     return Fitted({method.GROUP: model}, settings, held_out, report)
 
 
@@ -61,17 +62,14 @@ def _fit_in_passes(
     size = data.size
     options = {"method": method, "size": size, "settings": settings}
     if "fitted" not in saved.state:
-        partitions = data.partitions(
-            size.even_rows(PARTITION_BYTES // size.row_bytes, engine.slots)
-        )
         if method.is_direct(size, settings):
-            rows = tree_reduce(join_rows, partitions)
-            model = task(_solve, sample, rows, **options)
+            rows = tree_reduce(join_rows, data.partitions(_partition_rows(size, engine.slots)))
+            model, report = task(_solve, sample, rows, **options), dict[str, Any]()
             unseeing = task(_solve_without_first_fold, sample, rows, **options)
+            held_out = task(_score_first_fold, sample, unseeing, method=method, settings=settings)
         else:
-            model, unseeing = _fit_by_sums(engine, method, size, partitions, sample, settings)
-        held_out = task(_score_first_fold, sample, unseeing, method=method, settings=settings)
-        saved.commit(fitted=saved.save({"model": model, "held_out": held_out}))
+            model, held_out, report = _fit_by_sums(engine, method, data, sample, settings, saved)
+        saved.commit(fitted=saved.save({"model": model, "held_out": held_out}), report=report)
     groups = saved.load(saved.state["fitted"])
     return groups["model"], groups["held_out"]
 
@@ -79,26 +77,45 @@ def _fit_in_passes(
 def _fit_by_sums(
     engine: Engine,
     method: DirectMethod,
-    size: Size,
-    partitions: list[Delayed],
+    data: TrainingSet,
     sample: Delayed,
     settings: Any,
-) -> tuple[Delayed, Delayed]:
-    """The model, and one that has not seen the first fold. One pass gives both."""
+    saved: Checkpoints,
+) -> tuple[Delayed, Delayed, dict[str, Any]]:
+    """The model, the first fold's scores from one that has not seen it, and the stages' report."""
     start, held = engine.persist(
-        task(_start, sample, method=method, size=size, settings=settings), task(hold_out, sample)
+        task(_start, sample, method=method, size=data.size, settings=settings),
+        task(hold_out, sample),
     )
+    statistics = partial(method.statistics, settings=settings)
+    how = Pass(statistics, (start,), method.SUMS, partial(_partition_rows, slots=engine.slots))
 
-    def statistics(rows: Delayed) -> Delayed:
-        return task(method.statistics, start, rows, settings=settings)
+    def update(seen: Delayed, sums: list[Delayed]) -> Delayed:
+        return task(
+            method.update, start, seen, task(_as_list, *sums), size=data.size, settings=settings
+        )
 
-    allowed = engine.persist(*(task(may_fit, rows, held) for rows in partitions))
-    pairs = list(zip(partitions, allowed, strict=True))
-    terms = [statistics(task(Rows.take, *pair)) for pair in pairs]
-    most = task(_as_list, *add_up(engine, terms, method.SUMS, "Fitting"))
-    rest = statistics(tree_reduce(join_rows, [task(_take_rest, *pair) for pair in pairs]))
-    update = partial(task, method.update, start, size=size, settings=settings)
-    return update(task(_examples, sample), most, rest), update(task(_later_folds, sample), most)
+    stages = Stages(data.size, settings.all_images, saved)
+    if len(stages.shares) == 2:  # The first could only be a yardstick for a stage before the last.
+        del stages.shares[0]
+    for share in stages.remaining:
+        summed = sum_unseeing(engine, data, held, how, share)
+        unseeing = update(task(_later_folds, sample), summed.sums)
+        scores = task(_score_first_fold, sample, unseeing, method=method, settings=settings)
+        (held_out,) = engine.persist(scores)
+        (found,) = engine.compute(task(_accuracy, sample, held_out))
+        if not stages.go_on(found, {}):
+            break
+    model = update(task(_examples, sample), add_held_out(engine, data, held, how, summed))
+    return model, held_out, stages.report(found, summed.images)
+
+
+def _partition_rows(size: Size, slots: int) -> int:
+    return size.even_rows(PARTITION_BYTES // size.row_bytes, slots)
+
+
+def _accuracy(sample: Sample, held_out: Arrays) -> float:
+    return accuracy(held_out["held_scores"], sample.rows.tags[held_out["held_rows"]])
 
 
 def _as_list(*sums: np.ndarray) -> list[np.ndarray]:
@@ -111,10 +128,6 @@ def _examples(sample: Sample) -> Examples:
 
 def _later_folds(sample: Sample) -> Examples:
     return sample.examples.take(sample.fold != 0)
-
-
-def _take_rest(rows: Rows, allowed: np.ndarray) -> Rows:
-    return rows.take(~allowed)
 
 
 def _start(sample: Sample, method: DirectMethod, size: Size, settings: Any) -> Arrays:

@@ -1,4 +1,4 @@
-"""Fitting by EM on all the images, with one fold of the sample held out to choose the iteration."""
+"""Fitting by EM, with one fold of the sample held out to choose the iteration and the stage."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,9 +8,10 @@ import numpy as np
 from dask.delayed import Delayed
 
 from distlda.engine.adding import add_up
-from distlda.engine.checkpoints import Checkpoints, as_one
-from distlda.engine.em import Schedule, run_em
+from distlda.engine.checkpoints import Checkpoints, Groups, as_one
+from distlda.engine.em import MARGIN, Schedule, Steps, iterate, maximise, run_em, total_bytes
 from distlda.engine.engine import Engine
+from distlda.engine.sums import Sums, add_sums
 from distlda.engine.tasks import pick, task
 from distlda.evaluation.metrics import accuracy
 from distlda.methods.data import Rows, Size
@@ -20,6 +21,7 @@ from distlda.training.data import TrainingSet
 from distlda.training.fitted import Fitted, held_out_scores
 from distlda.training.sample import FOLDS, Sample, hold_out, may_fit
 from distlda.training.search import choose_settings, climb
+from distlda.training.stages import Pass, Stages, add_held_out, stage_partitions, sum_unseeing
 
 # The features, or the scores, that one task holds of the untagged images.
 UNTAGGED_VALUES = 2**23
@@ -61,38 +63,90 @@ def _iterate(
     saved: Checkpoints,
 ) -> Fitted:
     """EM over the tagged images. `started` holds the groups that stay fixed."""
-    settings, held_out = started.settings, started.held_out
+    settings, size = started.settings, data.size
     (fixed,) = engine.persist(as_one(started.groups))
-    partitions = data.partitions(method.partition_rows(data.size, settings, engine.slots))
+    needs_judge, stop_early = _needs_judge(method, settings, data), settings.iterations is None
+    stages = Stages(size, settings.all_images or not (needs_judge and stop_early), saved)
+    partition_rows = partial(method.partition_rows, settings=settings, slots=engine.slots)
+    partitions = stage_partitions(data, stages.shares[0], partition_rows)
     all_rows = fit_rows = [task(method.transform, rows, fixed) for rows in partitions]
     judge = None
-    if _needs_judge(method, settings, data):
+    if needs_judge:
         (held,) = engine.persist(task(hold_out, sample))
         allowed = engine.persist_dealt([task(may_fit, rows, held) for rows in partitions])
         # If all images are alike, holding one out would leave none.
         if any(engine.compute(*(task(np.any, mask) for mask in allowed))):
             fit_rows = [task(Rows.take, *pair) for pair in zip(all_rows, allowed, strict=True)]
             judge = partial(task, _accuracy, sample, fixed, method=method, settings=settings)
-    if engine.can_cache(data.images * data.row_bytes):
+    if engine.can_cache(size.scaled(stages.shares[0]).images * data.row_bytes):
         fit_rows = engine.persist_dealt(fit_rows)
 
-    stop_early = settings.iterations is None
     iterations = method.most_iterations(settings) if stop_early else settings.iterations
-    steps, seed = method.steps(data.size, settings), saved.state["start"]["shared"]
+    steps, seed = method.steps(size, settings), saved.state["start"]["shared"]
     schedule = Schedule(iterations, stop_early, judge, method.CONVERGED)
-    outcome = run_em(engine, steps, saved, seed, fit_rows, all_rows, schedule)
+    best, before_best, report = run_em(engine, steps, saved, seed, fit_rows, schedule)
+    del fit_rows  # which frees the workers' copies
 
-    if judge is not None and data.is_sampled:
-        # The search's models saw far fewer images than this one, so their scores say little of it.
-        best = task(steps.assemble, *outcome.best.values())
-        (candidate,) = method.candidates(data.size, given.having(topics=settings.topics))
-        names = [
-            name for name in method.open_settings(candidate) if name in method.SCORING_SETTINGS
-        ]
-        options = {"method": method, "settings": settings, "names": names}
-        (judged,) = engine.persist(task(_judge_again, sample, fixed, best, **options))
-        (settings,), held_out = engine.compute(pick(judged, 0)), pick(judged, 1)
-    return Fitted(started.groups | outcome.final, settings, held_out, outcome.report)
+    if len(stages.shares) > 1:
+        if not stages.accuracy:
+            stages.go_on(report["held_out_accuracy"][report["kept_iteration"]], best)
+        refits = method.refits(given, settings)
+        final, best, settings, grown = _grow(engine, method, data, sample, fixed, stages, refits)
+        report |= grown
+    else:
+        # The best pass runs again, so that the held-out rows count too.
+        final = best if judge is None else iterate(engine, steps, before_best, all_rows)[0]
+    if judge is None or not data.is_sampled:
+        return Fitted(started.groups | final, settings, started.held_out, report)
+
+    # The search's models saw far fewer images than this one, so their scores say little of it.
+    (candidate,) = method.candidates(size, given.having(topics=settings.topics))
+    names = [name for name in method.open_settings(candidate) if name in method.SCORING_SETTINGS]
+    options = {"method": method, "settings": settings, "names": names}
+    assembled = task(steps.assemble, *best.values())
+    (judged,) = engine.persist(task(_judge_again, sample, fixed, assembled, **options))
+    return Fitted(
+        started.groups | final, engine.compute(pick(judged, 0))[0], pick(judged, 1), report
+    )
+
+
+def _grow(
+    engine: Engine,
+    method: EmMethod,
+    data: TrainingSet,
+    sample: Delayed,
+    fixed: Delayed,
+    stages: Stages,
+    refits: list[Any],
+) -> tuple[Groups, Groups, Any, dict[str, Any]]:
+    """One more iteration for each later stage.
+
+    Gives the model, the same without the held-out rows, the best of `refits`, and a report.
+    """
+    (held,) = engine.persist(task(hold_out, sample))
+    all_steps = [method.steps(data.size, settings) for settings in refits]
+    steps = all_steps[0]
+    statistics = partial(_expect, method=method, steps=steps)
+    rows = partial(method.partition_rows, settings=refits[0], slots=engine.slots)
+    for share in stages.remaining:
+        earlier = stages.latest
+        (model,) = engine.persist(task(steps.assemble, *earlier.values()))
+        how = Pass(statistics, (fixed, model), 1 + steps.ranges, rows, add_sums, total_bytes(steps))
+        summed, found = sum_unseeing(engine, data, held, how, share), list[float]()
+        for tried, settings in zip(all_steps, refits, strict=True):
+            model = task(tried.assemble, *maximise(tried, summed.sums, earlier).values())
+            options = {"method": method, "settings": settings}
+            found += engine.compute(task(_accuracy, sample, fixed, model, **options))
+        at = next(at for at, one in enumerate(found) if one >= max(found) - MARGIN)
+        unseeing = maximise(all_steps[at], summed.sums, earlier)
+        if not stages.go_on(found[at], unseeing):
+            break
+    final = maximise(all_steps[at], add_held_out(engine, data, held, how, summed), earlier)
+    return final, unseeing, refits[at], stages.report(found[at], summed.images)
+
+
+def _expect(fixed: Model, model: Any, rows: Rows, method: EmMethod, steps: Steps) -> list[Sums]:
+    return steps.expect(model, method.transform(rows, fixed))
 
 
 def _add_untagged(

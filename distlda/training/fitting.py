@@ -29,6 +29,7 @@ from distlda.training.exclusive import has_one_tag_each, may_be_exclusive
 from distlda.training.fitted import Fitted
 from distlda.training.guarding import keep_learnable_tags, within_fence
 from distlda.training.sample import Sample, draw_sample
+from distlda.training.search import choose_settings
 
 
 @dataclass(frozen=True)
@@ -111,12 +112,19 @@ def _fit(
         return fit_directly(engine, method, data, sample, given, saved)
     assert isinstance(method, Blend)
 
+    own = {name: saved.inside(name) for name in method.MEMBERS}
+
     def fit_member(name: str) -> Fitted:
         member = method.MEMBERS[name]
-        settings = method.member_settings(member, given)
-        return _fit(engine, member, data, sample, settings, saved.inside(name))
+        return _fit(engine, member, data, sample, method.member_settings(member, given), own[name])
 
-    return fit_blend(engine, method, data.size, sample, given, fit_member)
+    def searched_accuracy(name: str) -> float:
+        """A search is saved, so the member's fit does not repeat it."""
+        member = method.MEMBERS[name]
+        settings = method.member_settings(member, given)
+        return choose_settings(engine, member, data.size, sample, settings, own[name]).accuracy
+
+    return fit_blend(engine, method, data.size, sample, given, fit_member, searched_accuracy)
 
 
 def cross_validate(

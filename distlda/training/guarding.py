@@ -1,6 +1,5 @@
 """Applying `methods.guards` to a training set, before a method sees it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from distlda.methods.data import Rows
 from distlda.methods.guards import lack_counter_examples
 from distlda.methods.interface import Method
 from distlda.storage.arrays import Arrays
-from distlda.training.data import Partitions, TrainingSet
+from distlda.training.data import TrainingSet
 
 
 def keep_learnable_tags(data: TrainingSet, method: Method) -> tuple[TrainingSet, np.ndarray]:
@@ -29,19 +28,12 @@ def keep_learnable_tags(data: TrainingSet, method: Method) -> tuple[TrainingSet,
             "--untagged-as-negative (untagged_as_negative=True in Python). Otherwise give some "
             "other images other tags."
         )
-    partitions = _changed(data.partitions, lambda rows: task(_clear_tags, rows, tags=one_sided))
-    return replace(data, partitions=partitions, tag_images=data.tag_images * ~one_sided), is_learnt
+    cleared = data.changed(lambda rows: task(_clear_tags, rows, tags=one_sided))
+    return replace(cleared, tag_images=data.tag_images * ~one_sided), is_learnt
 
 
 def within_fence(data: TrainingSet, fence: Delayed) -> TrainingSet:
-    def fenced(rows: Delayed) -> Delayed:
-        return task(_pull_in, rows, fence)
-
-    return replace(data, partitions=_changed(data.partitions, fenced))
-
-
-def _changed(partitions: Partitions, change: Callable[[Delayed], Delayed]) -> Partitions:
-    return lambda most_rows: [change(rows) for rows in partitions(most_rows)]
+    return data.changed(lambda rows: task(_pull_in, rows, fence))
 
 
 def _clear_tags(rows: Rows, tags: np.ndarray) -> Rows:

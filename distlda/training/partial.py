@@ -181,12 +181,10 @@ def train_again(
     inputs = (first.sample, first.held_out, *first.groups.values())
     (beliefs,) = engine.persist(task(Beliefs, *inputs, tag_images=data.tag_images, **options))
 
-    def partitions(most_rows: int) -> list[Delayed]:
-        return [task(Beliefs.fill, beliefs, rows) for rows in data.partitions(most_rows)]
-
-    counts = [task(_count, rows) for rows in partitions(4096)]
+    filled = data.changed(lambda rows: task(Beliefs.fill, beliefs, rows))
+    counts = [task(_count, rows) for rows in filled.partitions(4096)]
     ((tag_images,),) = engine.compute(tree_reduce(add_arrays, counts))
-    filled = replace(data, partitions=partitions, tag_images=tag_images)
+    filled = replace(filled, tag_images=tag_images)
 
     def judged(sample: Delayed) -> Delayed:
         return task(Beliefs.draw, beliefs, sample, first.sample)

@@ -1,6 +1,6 @@
 """The bounded sample on which settings are chosen, and its folds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,14 +11,15 @@ from scipy.sparse import coo_array, csr_array
 from distlda.engine.fence import NO_FENCE, fit_fence, pull_in
 from distlda.engine.identity import in_sample
 from distlda.engine.tasks import constant, task, tree_reduce
-from distlda.methods.data import COVERING_EXAMPLES, Examples, Rows, example_ranks, join_rows
+from distlda.methods.data import COVERING_EXAMPLES, Examples, Rows, Size, example_ranks, join_rows
 from distlda.methods.interface import Method
 from distlda.storage.arrays import Arrays
 from distlda.storage.blocks import Block
-from distlda.training.data import TrainingSet
+from distlda.training.data import Selection, TrainingSet
 
 UNTAGGED_ROWS = 5000
-PARTITION_ROWS = 16_384
+PARTITION_BYTES = 32 * 2**20
+INDEX_ROWS = 2**17
 FOLDS = 5
 NO_FOLD = -1
 # Enough held-out images to tell settings apart. Small sets use more folds to get there.
@@ -78,11 +79,8 @@ def draw_sample(data: TrainingSet, method: Method) -> Delayed:
     """The task that gives the `Sample`. It depends on the images, not on their partitions."""
     size = data.size
     share = size.sample_images / max(1, size.images)
-    # With very many rare tags each gets fewer rows, so that the added ones stay near the sample's.
-    rare = np.count_nonzero((size.tag_images > 0) & (size.tag_images * share < COVERING_EXAMPLES))
-    per_tag = min(COVERING_EXAMPLES, max(1, size.sample_images // max(1, rare)))
-    # A tag's first examples by identity lie within these shares, but for one time in a million.
-    tag_shares = (2 * per_tag + 14) / np.maximum(1, size.tag_images)
+    per_tag, tag_shares = _covering(size)
+    most_rows = max(1, PARTITION_BYTES // data.row_bytes)
 
     def draw(partitions: list[Delayed], share: float) -> Delayed:
         if not partitions:
@@ -91,12 +89,60 @@ def draw_sample(data: TrainingSet, method: Method) -> Delayed:
         thin = partial(_keep_first_examples, share=share, per_tag=per_tag)
         return task(thin, tree_reduce(thin, chosen))
 
-    rows = draw(data.partitions(PARTITION_ROWS), share)
+    if data.index is not None and data.is_sampled:
+        drawn = task(_identities, draw(data.index(INDEX_ROWS), share))
+        pieces = data.partitions(most_rows, select_images(drawn, 2 * share))
+        rows = task(_in_order, *pieces)
+    else:
+        rows = draw(data.partitions(most_rows), share)
     if not data.has_names_for(method):
         return task(make_sample, rows, share=share, uses_tags=method.USES_TAGS)
     untagged_share = UNTAGGED_ROWS / max(1, data.untagged_images)
-    untagged = draw(data.untagged_partitions(PARTITION_ROWS), untagged_share)
+    untagged = draw(data.untagged_partitions(most_rows), untagged_share)
     return task(make_sample, rows, untagged, names=data.names, share=share)
+
+
+def select_images(identities: Delayed, share: float) -> Selection:
+    return Selection(task(_among, identities), share)
+
+
+def select_share(size: Size, share: float, least_examples: float) -> Selection:
+    """An even share of the images, more of those with a rare tag, and all of the sample."""
+    tag_shares = np.maximum(_covering(size)[1], _shares_for(size, least_examples))
+    added = (tag_shares.clip(share, 1) - share) @ size.tag_images / size.images
+    keeps = partial(_is_chosen, share=share, tag_shares=tag_shares)
+    return Selection(constant(keeps), min(1.0, share + added))
+
+
+def _covering(size: Size) -> tuple[int, np.ndarray]:
+    """How many of each tag's examples the sample holds, and the shares within which they lie."""
+    share = size.sample_images / max(1, size.images)
+    # With very many rare tags each gets fewer rows, so that the added ones stay near the sample's.
+    rare = np.count_nonzero((size.tag_images > 0) & (size.tag_images * share < COVERING_EXAMPLES))
+    per_tag = min(COVERING_EXAMPLES, max(1, size.sample_images // max(1, int(rare))))
+    # A tag's first examples by identity lie within these shares, but for one time in a million.
+    return per_tag, _shares_for(size, 2 * per_tag + 14)
+
+
+def _shares_for(size: Size, examples: float) -> np.ndarray:
+    return (size.tag_images > 0) * examples / np.maximum(1, size.tag_images)
+
+
+def _identities(rows: Rows) -> np.ndarray:
+    return rows.identity
+
+
+def _among(identities: np.ndarray) -> Callable[[Rows], np.ndarray]:
+    return partial(_is_among, identities=identities)
+
+
+def _is_among(rows: Rows, identities: np.ndarray) -> np.ndarray:
+    return np.isin(rows.identity, identities)
+
+
+def _in_order(*pieces: Rows) -> Rows:
+    rows = join_rows(*pieces)
+    return rows.take(np.argsort(rows.identity, kind="stable"))
 
 
 def _no_rows(data: TrainingSet) -> Rows:
@@ -105,10 +151,14 @@ def _no_rows(data: TrainingSet) -> Rows:
 
 
 def _choose(rows: Rows, share: float, tag_shares: np.ndarray) -> Rows:
+    return rows.take(_is_chosen(rows, share, tag_shares))
+
+
+def _is_chosen(rows: Rows, share: float, tag_shares: np.ndarray) -> np.ndarray:
     shares = np.full(len(rows.identity), share)
     images, tags = rows.tags.nonzero()
     np.maximum.at(shares, images, tag_shares[tags])
-    return rows.take(in_sample(rows.identity, shares))
+    return in_sample(rows.identity, shares)
 
 
 def _keep_first_examples(*pieces: Rows, share: float, per_tag: int) -> Rows:

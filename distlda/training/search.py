@@ -38,6 +38,7 @@ class Choice:
     prepared: Delayed  # what `Method.prepare` gives
     held_out: Delayed | None  # by fits of the sample alone
     accuracy_by_topics: dict[str, float]
+    accuracy: float = 0.0
 
 
 def climb(
@@ -105,8 +106,8 @@ def choose_settings(
         by_topics = {str(result["settings"]["topics"]): result["accuracy"] for result in results}
     if held_outs.get(at) is None:
         held_out = task(_score_held_out, sample, prepared, method=method, settings=settings)
-        return Choice(settings, prepared, held_out, by_topics)
-    return Choice(settings, prepared, constant(held_outs[at]), by_topics)
+        return Choice(settings, prepared, held_out, by_topics, best)
+    return Choice(settings, prepared, constant(held_outs[at]), by_topics, best)
 
 
 def searched_tags(truth: csr_array) -> np.ndarray:

@@ -50,7 +50,7 @@ def test_every_tag_reaches_the_sample_and_only_even_draws_are_judged(
     even = np.sort(rows.identity[rows.identity / 2**64 <= 300 / len(tag)])
     np.testing.assert_array_equal(found.rows.identity[judged], even)
 
-    monkeypatch.setattr(sample, "PARTITION_ROWS", 397)
+    monkeypatch.setattr(sample, "PARTITION_BYTES", 397 * 32)
     again = draw(rows.take(rng.permutation(len(tag))))
     np.testing.assert_array_equal(again.rows.identity, found.rows.identity)
     np.testing.assert_array_equal(again.fold, found.fold)

@@ -1,6 +1,5 @@
 """csGM-LDA as training and scoring see it. Its imports wait, so that scoring loads no numba."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -22,7 +21,7 @@ __all__ = ["METHOD", "Settings"]
 TOPIC_COUNTS = (1, 4, 16, 64, 256)
 IMAGES_PER_TOPIC = 30
 LEAST_UNTAGGED = 100
-PARTITION_FEATURE_BYTES = 128 * 2**20
+PARTITION_FEATURE_BYTES = 32 * 2**20
 PARTITION_SUMS_BYTES = 256 * 2**20
 
 
@@ -42,6 +41,13 @@ def _fit_names(examples: Examples, size: Size | None = None) -> Arrays | None:
 
 def _components(size: Size, settings: Settings) -> int:
     return min(settings.components, size.width) if settings.whiten else size.width
+
+
+def _sums_bytes(size: Size, settings: Settings) -> int:
+    from distlda.methods.csgm_lda.steps import sums_bytes
+
+    width = _components(size, settings)
+    return sums_bytes(size.tags, settings.topics or 1, size.tag_uses, width, settings)
 
 
 @dataclass(frozen=True)
@@ -119,27 +125,28 @@ class CsGmLda(EmMethod):
     ) -> Model:
         from distlda.methods.csgm_lda.start import make_start
 
-        projection, seed = make_start(prepared, fit, settings)
+        projection, seed = make_start(prepared, examples.rows.tags, fit, settings)
         prior = _fit_names(examples.take(fit), size)
         return {"projection": projection, "shared": seed} | ({"names": prior} if prior else {})
 
     def steps(self, size: Size, settings: Any) -> Any:
         from distlda.methods.csgm_lda.steps import CsGmSteps, count_ranges
 
-        width = _components(size, settings)
-        ranges = count_ranges(size.tags, settings.topics, size.tag_uses, width)
-        return CsGmSteps(settings, size.tags, ranges)
+        return CsGmSteps(settings, size.tags, count_ranges(size.tags, _sums_bytes(size, settings)))
 
     def partition_rows(self, size: Size, settings: Any, slots: int) -> int:
-        """As many as keep a task's features and its sums bounded."""
         from distlda.methods.csgm_lda.steps import pair_bytes
 
-        rows = PARTITION_FEATURE_BYTES // (4 * size.width)
+        rows = size.even_rows(PARTITION_FEATURE_BYTES // size.row_bytes, slots)
+        if _sums_bytes(size, settings) <= PARTITION_SUMS_BYTES:
+            return rows
         pairs = PARTITION_SUMS_BYTES // pair_bytes(_components(size, settings))
-        if min(size.tags * settings.topics, size.tag_uses) <= pairs:
-            return size.even_rows(rows, slots)
-        by_sums = pairs * size.images // size.tag_uses
-        return max(1, min(rows, math.ceil(size.images / slots), by_sums))
+        return max(1, min(rows, pairs * size.images // size.tag_uses))
+
+    def refits(self, given: Any, settings: Any) -> list[Any]:
+        """In the sample a pair has too few images to show how firm its prior should be."""
+        factors = (1, 4, 16) if given.mean_prior is None else (1,)
+        return [settings.having(mean_prior=settings.mean_prior * factor) for factor in factors]
 
     def transform(self, rows: Rows, fixed: Model) -> Rows:
         return rows._replace(features=project(rows.features, fixed["projection"]))

@@ -1,7 +1,8 @@
 """The model's arrays, as they are saved and as the E-step and the scorers use them.
 
-A (tag, topic) pair is live if any training image gave it mass. Only live pairs are kept: any other
-has its prior, the topic's mean plus the tag's offset, with the pooled variance.
+A (tag, topic) pair is live if it has a Gaussian of its own. Any other has its prior, the topic's
+mean plus the tag's offset, with the pooled variance. Where too many pairs have images for all to be
+live, the lighter ones are *merged*: they are counted, and their images go into the tag's offset.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,8 @@ DIMENSIONS = {
     "topic_mean": ("topic", "component"),
     "variance": ("component",),  # pooled over topics
     "topic_images": ("topic",),  # the sum of the images' shares
+    "merged_images": ("tag", "topic"),  # like the two below, and only if pairs are merged
+    "merged_uses": ("tag", "topic"),
     # The groups "block-N", one for each range of tags.
     "offset": ("tag", "component"),
     "pair": ("pair",),  # tag * topics + topic, ascending
@@ -62,7 +65,8 @@ def assemble(shared: Arrays, ranges: list[Arrays], smoothing: float) -> Paramete
         table.flat[pair] = values
         return table
 
-    beta = spread(joined("pair_uses"), 0) + smoothing / len(offset) + TINY
+    uses = spread(joined("pair_uses"), 0) + shared.get("merged_uses", 0)
+    beta = uses + smoothing / len(offset) + TINY
     return Parameters(
         alpha=shared["alpha"],
         log_beta=np.log(beta / beta.sum(axis=0)),
@@ -74,7 +78,7 @@ def assemble(shared: Arrays, ranges: list[Arrays], smoothing: float) -> Paramete
         precision=joined("precision"),
         log_precision=joined("log_precision"),
         topic_images=shared["topic_images"],
-        pair_images=spread(joined("pair_images"), 0),
+        pair_images=spread(joined("pair_images"), 0) + shared.get("merged_images", 0),
     )
 
 

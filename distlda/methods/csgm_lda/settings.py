@@ -41,6 +41,12 @@ class Settings(MethodSettings):
     shortlist: int = Field(
         8, ge=0, description="How many topics an image's E-step considers; 0 for all."
     )
+    most_pairs: int | None = Field(
+        None,
+        ge=1,
+        description="How many (tag, topic) pairs may have a Gaussian of their own. If None, as "
+        "many as keep a pass's sums to 64 MB.",
+    )
     alpha_cap: float = Field(
         0.01, ge=1e-5, description="The largest value of the Dirichlet prior on topic shares."
     )

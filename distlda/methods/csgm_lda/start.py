@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import dask
 import numpy as np
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from distlda.engine import kmeans
@@ -82,19 +83,24 @@ def whitening_gain(clusters: Clusters, settings: Settings) -> np.ndarray:
     return (1 / np.where(scale > 0, scale, 1)).astype(np.float32)
 
 
-def seed_model(clusters: Clusters, basis: np.ndarray, settings: Settings) -> Arrays:
-    topics = len(clusters.centres)
+def seed_model(centres: np.ndarray, v: np.ndarray, tags: csr_array, settings: Settings) -> Arrays:
+    """`v` are images with these `tags`. They show the first pass which pairs should be live."""
+    topics, width = centres.shape
     return {
         "alpha": np.full(topics, min(settings.alpha_cap, FIRST_ALPHA)),
-        "topic_mean": (clusters.centres @ basis).astype(np.float32),
-        "variance": np.ones(basis.shape[1], np.float32),
+        "topic_mean": centres.astype(np.float32),
+        "variance": np.ones(width, np.float32),
         "topic_images": np.ones(topics),
+        "merged_images": (kmeans.members(kmeans.nearest(v, centres), topics) @ tags).toarray().T,
     }
 
 
-def make_start(reduced: Reduced, fit: np.ndarray, settings: Settings) -> tuple[Arrays, Arrays]:
+def make_start(
+    reduced: Reduced, tags: csr_array, fit: np.ndarray, settings: Settings
+) -> tuple[Arrays, Arrays]:
     """The projection, and the seed of EM, from the rows in the mask `fit`."""
     clusters = cluster(reduced.without_judged(fit), settings.topics or 1, settings)
     basis = clusters.directions * whitening_gain(clusters, settings)
     projection = {"centre": reduced.centre, "basis": reduced.axes @ basis}
-    return projection, seed_model(clusters, basis, settings)
+    v = reduced.coordinates[: len(fit)] @ basis
+    return projection, seed_model(clusters.centres @ basis, v, tags, settings)

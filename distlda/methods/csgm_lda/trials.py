@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from distlda.engine.sums import Sums
 from distlda.methods.csgm_lda import naming
 from distlda.methods.csgm_lda.parameters import Parameters
 from distlda.methods.csgm_lda.scoring import Images, Scoring
 from distlda.methods.csgm_lda.settings import SCORING_SETTINGS, Settings
 from distlda.methods.csgm_lda.start import Reduced, cluster, seed_model, whitening_gain
-from distlda.methods.csgm_lda.steps import CsGmSteps, count_ranges, infer, statistics
+from distlda.methods.csgm_lda.steps import CsGmSteps
 from distlda.methods.data import Examples
 from distlda.methods.names import name_log_odds
 from distlda.storage.arrays import Arrays
@@ -50,23 +51,17 @@ class FoldModel:
         return self._scoring(judged, settings, self._learn_untagged(self._scoring, settings))
 
     def _model(self, settings: Settings) -> Parameters:
-        tags, (topics, width) = self._fit.tags, self._clusters.centres.shape
-        steps = CsGmSteps(
-            settings, tags.shape[1], count_ranges(tags.shape[1], topics, tags.nnz, width)
-        )
+        steps = CsGmSteps(settings, self._fit.tags.shape[1])
         if self._ridge != settings.value("whitening_ridge"):
             self._ridge = settings.value("whitening_ridge")
             self._gain = gain = whitening_gain(self._clusters, settings)
-            self._seed = seed_model(self._clusters, self._clusters.directions * gain, settings)
-            model = steps.assemble(self._seed)
             rows = self._fit._replace(features=self._fit.features * gain)
-            self._assigned = (model, rows, infer(model, rows, shortlist=1))
-        # Summed again each time, a range at a time: the sums are three times the model's size.
-        sums = statistics(*self._assigned, steps.ranges)
-        shared = steps.maximise_shared(next(sums), self._seed)
-        return steps.assemble(
-            shared, *(steps.maximise_range(s, shared, i) for i, s in enumerate(sums))
-        )
+            centres = self._clusters.centres @ (self._clusters.directions * gain)
+            self._seed = seed_model(centres, rows.features, rows.tags, settings)
+            self._sums: list[Sums] = []  # before the new ones are made, which are as large
+            self._sums = steps.expect(steps.assemble(self._seed), rows)
+        shared = steps.maximise_shared(self._sums[0], self._seed)
+        return steps.assemble(shared, steps.maximise_range(self._sums[1], shared, 0))
 
     def _learn_untagged(self, scoring: Scoring, settings: Settings) -> Arrays | None:
         features, coordinates = self._untagged
