@@ -26,10 +26,11 @@ def test_a_device_gets_batches_from_parallel_decoders_and_shares_the_cpus_store(
 ):
     """The device's graph runs on the CPU here."""
     batches, decoders, decode_pixels = [], set(), encoding.decode_pixels
+    start_session = runtime.start_session
 
     class Device:
         def __init__(self, graph, provider):
-            self._session = runtime.start_session(graph, "cpu")
+            self._session = start_session(graph, "cpu")
             self.get_inputs = self._session.get_inputs
 
         def run(self, outputs, given):
@@ -47,7 +48,7 @@ def test_a_device_gets_batches_from_parallel_decoders_and_shares_the_cpus_store(
         path.rename(photos / path.name)
     (photos / "broken.jpg").write_bytes(b"not a picture")
 
-    monkeypatch.setattr(descriptor, "start_session", Device)
+    monkeypatch.setattr(runtime, "start_session", Device)
     monkeypatch.setattr(encoding, "decode_pixels", decode)
     monkeypatch.setattr(encoder, "_loaded", {})
     monkeypatch.setattr("distlda.features.images.SMALLEST_BATCH", 100)

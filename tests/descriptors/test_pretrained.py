@@ -69,16 +69,19 @@ def test_siglip_agrees_with_numpy(folders, collection, quantise, tolerance):
     np.testing.assert_allclose(regions @ regions.T, expected @ expected.T, atol=0.03)
 
 
-def test_at_another_resolution_each_patch_takes_the_nearest_position(folders, collection):
+def test_fewer_patches_take_the_nearest_positions_and_softer_attention(folders, collection):
     spec, graph = build("siglip", folders["siglip"], resolution=29)
     assert (spec.encoding.size, spec.encoding.settings) == ((28, 28), {"resolution": 28})
     nearest = np.array([0, 1, 2, 4, 5, 6, 7])
     positions, given = (8 * nearest[:, None] + nearest).ravel(), pictures(collection, 28)
     tensors = read_tensors(folders["siglip"], "vision_model.")
+    tensors |= {n: t * np.log(49) / np.log(64) for n, t in tensors.items() if "q_proj" in n}
     expected = [pooled_features(*siglip_tokens(tensors, pixels, positions)) for pixels in given]
     np.testing.assert_allclose(
         descriptor.make_encoder(spec, graph, "cpu")(given), expected, atol=0.01
     )
+    exact = encoder("siglip", folders["siglip"], 7, quantise=False)(given)
+    np.testing.assert_allclose(exact, expected, atol=1e-4)
 
 
 def test_the_usual_resolution_is_the_same_descriptor_and_a_tiny_one_is_refused(folders):

@@ -8,11 +8,15 @@ import pytest
 from scipy.special import ndtr, softmax
 
 from distlda.descriptors import registry
-from distlda.descriptors.pretrained import descriptor
+from distlda.descriptors.catalogue import CHECKPOINTS
+from distlda.descriptors.pretrained import descriptor, siglip
+from distlda.descriptors.pretrained.runtime import load_graph
+from distlda.descriptors.pretrained.towers import text_graph
 from distlda.descriptors.pretrained.vnni import kernels
 from distlda.descriptors.pretrained.vnni.instructions import is_supported
 from distlda.descriptors.pretrained.vnni.layers import Product, gelu_curve, head_buffers
 from distlda.descriptors.pretrained.vnni.splitting import with_kernels
+from distlda.descriptors.pretrained.weights import open_weights
 from tests.descriptors.twins import unit
 from tests.support.generated import write_tiny_dinov2, write_tiny_siglip
 
@@ -31,7 +35,8 @@ def test_a_product_is_exact_up_to_the_largest_operands():
     rows[0], weights[:, 0], weights[:, 1] = 255, 127, -127
     steps, scale, bias = (rng.random(size, np.float32) for size in (12, 128, 128))
     out = np.empty((12, 128), np.float32)
-    kernels.multiply(rows, steps, *Product.of(weights, scale, bias, zero=20), out, 0)
+    product = Product.of(weights, scale, bias, zero=20, room=np.empty(weights.size, np.int8))
+    kernels.multiply(rows, steps, *product, out, 0)
     expected = (rows - 20.0) @ weights * steps[:, None] * scale + bias
     np.testing.assert_allclose(out, expected, rtol=1e-6)
 
@@ -66,11 +71,11 @@ def test_gelu_agrees_with_its_formula(activation):
 
 
 @pytest.mark.parametrize("name", ["dinov2", "siglip", "siglip-patches"])
-def test_features_agree_with_onnx_runtimes_whatever_came_before(name, tmp_path):
+def test_features_agree_with_onnx_runtimes_and_depend_on_no_batch_or_thread(name, tmp_path):
     spec, graph = build(name, tmp_path)
     given = np.random.default_rng(0).integers(256, size=(8, *spec.encoding.size, 3), dtype=np.uint8)
     given[0] = 255
-    found = np.array(list(map(with_kernels(graph), given)))
+    found = with_kernels(graph)(given)
     expected = np.array(descriptor.from_graph(graph, "cpu", batch_size=1)(given), float)
     assert (unit(found.astype(float)) * unit(expected)).sum(axis=-1).min() > 0.9995
 
@@ -78,6 +83,15 @@ def test_features_agree_with_onnx_runtimes_whatever_came_before(name, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         again = list(pool.map(lambda pixels: encoder([pixels])[0], given[::-1]))
     np.testing.assert_array_equal(again[::-1], found)
+
+
+def test_texts_agree_with_onnx_runtimes(tmp_path):
+    folder = write_tiny_siglip(tmp_path, width=128, layers=2)
+    with open_weights(CHECKPOINTS["siglip"], str(folder)) as weights, weights.reading() as file:
+        graph = text_graph(siglip.read_text(file, weights.config))
+    pieces = np.random.default_rng(0).standard_normal((3, 12, 128), np.float32)
+    cosines = with_kernels(graph)(pieces) * load_graph(graph, "cpu")(pieces)
+    assert cosines.sum(axis=1).min() > 0.9995
 
 
 def test_other_graphs_and_other_cpus_are_left_to_onnx_runtime(tmp_path, monkeypatch):

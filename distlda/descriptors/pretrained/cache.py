@@ -26,7 +26,7 @@ def remember(kind: str, key: Any, make: Callable[[], bytes]) -> bytes:
 
 def load(kind: str, key: Any) -> bytes | None:
     """None if the entry is missing or damaged."""
-    with suppress(OSError), open(_path(kind, key), "rb") as stream:
+    with suppress(OSError), open(_path(kind, key), "rb", buffering=0) as stream:
         checksum, data = stream.read(_CHECKSUM_BYTES), stream.read()
         if xxhash.xxh3_64_digest(data) == checksum:
             return data
@@ -40,7 +40,8 @@ def save(kind: str, key: Any, data: bytes) -> None:
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            staged.write_bytes(xxhash.xxh3_64_digest(data) + data)
+            with open(staged, "wb") as stream:
+                stream.writelines([xxhash.xxh3_64_digest(data), data])
             staged.replace(path)
         finally:
             staged.unlink(missing_ok=True)

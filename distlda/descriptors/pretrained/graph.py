@@ -56,6 +56,7 @@ class Graph:
         """A model with one input, whose output is called `features`."""
         nodes = [*self.nodes, helper.make_node("Identity", [result], ["features"])]
         output = helper.make_empty_tensor_value_info("features")
-        body = helper.make_graph(nodes, "encoder", [given], [output], self.constants)
+        body = helper.make_graph(nodes, "encoder", [given], [output])
         model = helper.make_model(body, opset_imports=OPSETS, ir_version=9, functions=functions)
+        model.graph.initializer.extend(self.constants)  # `make_model` would copy them once more.
         return model.SerializeToString()

@@ -1,12 +1,32 @@
 """Starting an ONNX Runtime session."""
 
 import os
+import threading
+from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
+from distlda.descriptors.interface import Transform
 from distlda.errors import DistldaError
 
-# A CPU gains nothing from a batch, because one image's values already fill its caches.
 DEVICE_BATCH = 32
+
+
+def load_graph(graph: bytes, provider: str) -> Transform:
+    """A graph with one input and one output, as a function."""
+    session = start_session(graph, provider)
+    (given,) = session.get_inputs()
+    # Threads take turns on a device, so that its memory holds one batch at a time.
+    turn = nullcontext() if is_cpu(provider) else threading.Lock()
+
+    def run(values: np.ndarray) -> np.ndarray:
+        with turn:
+            if values.ndim > len(given.shape) > 0:  # Graphs saved by 0.3 and before take no batch.
+                return np.stack([session.run(None, {given.name: one})[0] for one in values])
+            return session.run(None, {given.name: values})[0]
+
+    return run
 
 
 def start_session(graph: bytes | None, provider: str) -> Any:

@@ -50,13 +50,17 @@ def text_length(config: dict[str, Any]) -> int:
 def read_vision(file: TensorFile, config: dict[str, Any], grid: int) -> VisionTower:
     prefix, vision = "vision_model.", _vision(config)
     tensors = Tensors(file.tensors(lambda name: name.startswith(prefix)), prefix)
-    positions = _nearest_positions(tensors["embeddings.position_embedding.weight"], grid)
+    learnt = tensors["embeddings.position_embedding.weight"]
+    positions = _nearest_positions(learnt, grid)
+    # Among fewer patches than it was trained with, attention is too sharp. Its entropy stays about
+    # the same if the scores follow the logarithm of their number.
+    sharpness = min(1.0, math.log(len(positions), len(learnt)))
     return VisionTower(
         patch=vision["patch_size"],
         grid=grid,
         embed=tensors.patch_embedding("embeddings.patch_embedding", _HALF, _HALF, positions),
         summary=_pooling_head(tensors),
-        body=_body(tensors, vision, "post_layernorm"),
+        body=_body(tensors, vision, "post_layernorm", sharpness),
     )
 
 
@@ -78,11 +82,14 @@ def _nearest_positions(positions: np.ndarray, grid: int) -> np.ndarray:
     return positions.reshape(side, side, -1)[np.ix_(nearest, nearest)].reshape(grid * grid, -1)
 
 
-def _body(tensors: Tensors, config: dict[str, Any], final_norm: str) -> Transformer:
+def _body(
+    tensors: Tensors, config: dict[str, Any], final_norm: str, sharpness: float = 1.0
+) -> Transformer:
     def layer(at: str) -> Layer:
+        query = tensors.linear(f"{at}.self_attn.q_proj")
         return Layer(
             attention_norm=tensors.norm(f"{at}.layer_norm1"),
-            query=tensors.linear(f"{at}.self_attn.q_proj"),
+            query=query if sharpness == 1 else Affine(*(sharpness * a for a in query)),
             key=tensors.linear(f"{at}.self_attn.k_proj"),
             value=tensors.linear(f"{at}.self_attn.v_proj"),
             attention_out=tensors.linear(f"{at}.self_attn.out_proj"),

@@ -38,10 +38,10 @@ class Stream:
 
     def run_layers(self, x: str, tokens: int) -> str:
         for layer in self._model.layers:
-            x = self.add_mlp(self.add_attention(x, layer, tokens), layer)
+            x = self._add_mlp(self._add_attention(x, layer, tokens), layer)
         return x
 
-    def add_attention(self, x: str, layer: Layer, tokens: int) -> str:
+    def _add_attention(self, x: str, layer: Layer, tokens: int) -> str:
         network, width, heads = self._network, self._model.width, self._model.heads
         # Each head's values are rotated too, and turned back by the matrix that follows.
         per_head = np.kron(np.eye(heads, dtype=np.float32), rotation(width // heads))
@@ -57,7 +57,7 @@ class Stream:
         )
         return network.op("Add", x, added)
 
-    def add_mlp(self, x: str, layer: Layer) -> str:
+    def _add_mlp(self, x: str, layer: Layer) -> str:
         network, into = self._network, self._exit.then(layer.mlp_norm).then(layer.mlp_in)
         hidden = network.linear("Normalised", self.normalise(x), into)
         hidden = network.op(self._model.activation, hidden, domain=RUNTIME)

@@ -11,7 +11,7 @@ from dask.system import CPU_COUNT
 
 from distlda.descriptors.catalogue import CHECKPOINTS, Checkpoint
 from distlda.descriptors.pretrained import cache, hub, siglip
-from distlda.descriptors.pretrained.runtime import start_session
+from distlda.descriptors.pretrained.runtime import load_graph
 from distlda.descriptors.pretrained.weights import TOKENIZER, Weights, open_weights
 from distlda.errors import DistldaError
 from distlda.storage import files
@@ -85,6 +85,8 @@ def _tokenise(definition: bytes, texts: list[str], weights: Weights) -> np.ndarr
 
 
 def _encode(weights: Weights, pieces: np.ndarray) -> Iterator[np.ndarray]:
+    from distlda.descriptors.pretrained.vnni.splitting import with_kernels
+
     def assemble() -> bytes:
         from distlda.descriptors.pretrained.towers import text_graph
 
@@ -94,10 +96,11 @@ def _encode(weights: Weights, pieces: np.ndarray) -> Iterator[np.ndarray]:
     with weights.reading() as file:
         table = file.rows(siglip.WORD_TABLE, needed)
         key = ["text", weights.digest, weights.config, cache.code_digest()]
-        session = start_session(cache.remember("graphs", key, assemble), "cpu")
+        graph = cache.remember("graphs", key, assemble)
+    tower = with_kernels(graph) or load_graph(graph, "cpu")
 
     def run(start: int) -> np.ndarray:
-        return session.run(None, {"pieces": table[places[start : start + _BATCH]]})[0]
+        return tower(table[places[start : start + _BATCH]])
 
     if len(pieces) >= _MANY_TEXTS:
         log.info("Reading %s names of tags. Later runs find them in a cache.", f"{len(pieces):,}")

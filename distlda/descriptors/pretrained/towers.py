@@ -43,13 +43,8 @@ def text_graph(tower: TextTower, quantise: bool = True) -> bytes:
 
     x = network.op("Add", "pieces", network.constant(tower.positions))
     x = network.op("MatMul", network.reshape(x, -1, width), network.constant(stream.entrance))
-    *layers, last = tower.body.layers
-    for layer in layers:
-        x = stream.add_mlp(stream.add_attention(x, layer, tokens), layer)
-    # Only the last token is read, so the others can skip the last MLP.
-    x = network.reshape(stream.add_attention(x, last, tokens), -1, tokens, width)
-    x = stream.add_mlp(network.take(x, tokens - 1, axis=1), last)
-
-    vectors = network.unit(network.exact(stream.normalise(x), stream.final.then(tower.head)))
+    x = network.reshape(stream.normalise(stream.run_layers(x, tokens)), -1, tokens, width)
+    last = network.take(x, tokens - 1, axis=1)
+    vectors = network.unit(network.exact(last, stream.final.then(tower.head)))
     pieces = helper.make_tensor_value_info("pieces", TensorProto.FLOAT, ["batch", tokens, width])
     return network.finish(pieces, vectors)

@@ -121,14 +121,15 @@ def activate_and_round(
 
 
 @kernel
-def _round_head(x: Array, left: Any, tokens: int, most: int, shorts: Array) -> Any:
+def _round_head(x: Array, left: Any, tokens: int, most: int, peaks: Array, shorts: Array) -> Any:
     """One head's columns as int16, up to `most`. Returns their step."""
     # With a signed index, numba would check each for counting from the end.
-    largest, left = f32(1e-12), np.uintp(left)
+    left = np.uintp(left)
+    peaks[:] = 1e-12
     for row in range(tokens):
         for at in range(np.uintp(HEAD)):
-            largest = larger(largest, abs(x[row, left + at]))
-    factor = f32(most) / largest
+            peaks[at] = larger(peaks[at], abs(x[row, left + at]))
+    factor = f32(most) / peaks.max()
     for row in range(tokens):
         for at in range(np.uintp(HEAD)):
             shorts[row, at] = _whole(x[row, left + at] * factor)
@@ -154,6 +155,7 @@ class HeadBuffers(NamedTuple):
     """For one head at a time. Keys and values are laid out as `multiply`'s panels."""
 
     shorts: Array  # int16 (rows, HEAD): the keys, the queries and the values in turn
+    peaks: Array  # (HEAD,): the largest of each column
     keys: Array
     key_terms: Array
     scores: Array  # (rows, keys)
@@ -168,16 +170,16 @@ def attend(projected: Array, tokens: int, own: HeadBuffers, steps: Array, mixed:
     width, shorts = mixed.shape[1], own.shorts
     words, keys, values = shorts.view(np.int32), own.keys, own.values
     for left in range(0, width, HEAD):
-        step = _round_head(projected, width + left, tokens, _MOST_QUERY, shorts)
+        step = _round_head(projected, width + left, tokens, _MOST_QUERY, own.peaks, shorts)
         for token in range(tokens):
             for word in range(HEAD // 2):
                 keys[token // PANEL, word, token % PANEL] = words[token, word]
-        step *= _round_head(projected, left, tokens, _MOST_QUERY, shorts)
+        step *= _round_head(projected, left, tokens, _MOST_QUERY, own.peaks, shorts)
         steps[:] = step * _TO_POWERS_OF_TWO
         multiply(shorts, steps, keys, own.key_terms, own.scores, 0)
         _softmax(own.scores, own.shares)
 
-        step = _round_head(projected, 2 * width + left, tokens, _MOST_SHORT, shorts)
+        step = _round_head(projected, 2 * width + left, tokens, _MOST_SHORT, own.peaks, shorts)
         for pair in range(values.shape[1]):
             for at in range(HEAD):
                 low, high = np.uint16(shorts[2 * pair, at]), shorts[2 * pair + 1, at]

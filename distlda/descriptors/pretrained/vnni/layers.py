@@ -32,10 +32,12 @@ class Product(NamedTuple):
     terms: np.ndarray
 
     @classmethod
-    def of(cls, weights: np.ndarray, scale: np.ndarray, bias: np.ndarray, zero: int) -> "Product":
-        """`zero` is the level that stands for 0 in the rows that it will multiply."""
+    def of(
+        cls, weights: np.ndarray, scale: np.ndarray, bias: np.ndarray, zero: int, room: np.ndarray
+    ) -> "Product":
+        """`zero` is the level that stands for 0 in its input. The weights are put in `room`."""
         depth, columns = weights.shape
-        panels = aligned(columns // PANEL, depth // 4, PANEL, 4, dtype=np.int8)
+        panels = room.reshape(columns // PANEL, depth // 4, PANEL, 4)
         for part in range(4):
             panels[..., part] = weights[part::4].reshape(depth // 4, -1, PANEL).swapaxes(0, 1)
         terms = aligned(3, columns)
@@ -58,6 +60,7 @@ def head_buffers(tokens: int) -> kernels.HeadBuffers:
     key_terms[2, tokens:] = -1e30  # No token attends to the padding.
     return kernels.HeadBuffers(
         shorts=aligned(rows, kernels.HEAD, dtype=np.int16),
+        peaks=aligned(kernels.HEAD),
         keys=aligned(-(-keys // PANEL), kernels.HEAD // 2, PANEL, dtype=np.int32),
         key_terms=key_terms,
         scores=aligned(rows, keys),
@@ -77,7 +80,7 @@ class _Buffers:
 
 
 class Layers:
-    """What `Stream.run_layers` writes as a graph, for one picture's (tokens, width)."""
+    """What `Stream.run_layers` writes as a graph."""
 
     def __init__(self, layers: Sequence[Layer], epsilon: float, activation: str) -> None:
         self._layers, self._epsilon = layers, epsilon
@@ -85,7 +88,8 @@ class Layers:
         # Buffers are lent to one thread at a time, and kept: fresh memory is slow to touch.
         self._idle: SimpleQueue[_Buffers] = SimpleQueue()
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    def run(self, x: np.ndarray) -> None:
+        """Overwrites `x`, which is the tokens of one picture or one text."""
         tokens, width = x.shape
         try:
             own = self._idle.get_nowait()
@@ -95,9 +99,8 @@ class Layers:
         for layer in self._layers:
             self._attend(own, layer, tokens)
             self._run_mlp(own, layer)
-        x = own.x[:tokens] + own.added[:tokens]
+        np.add(own.x[:tokens], own.added[:tokens], out=x)
         self._idle.put(own)
-        return x
 
     def _attend(self, own: _Buffers, layer: Layer, tokens: int) -> None:
         self._add_and_project(own, layer.attention_in, own.projected)
