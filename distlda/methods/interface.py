@@ -79,6 +79,10 @@ class DirectMethod(Method):
     # Whether its one fit also gives held-out scores. See `solve_and_judge`.
     LEAVES_ONE_OUT: ClassVar[bool] = False
 
+    def needs_no_search(self, examples: Examples) -> bool:
+        """With `LEAVES_ONE_OUT` and names: whether the settings' starting values will do."""
+        return False
+
     def is_direct(self, size: Size, settings: Any) -> bool:
         """Whether one task may `solve` for all the images. If not, the three steps below run."""
         return True

@@ -40,6 +40,8 @@ _TAGS_AT_ONCE = 1024
 _APT, _INAPT = (1.8, 0.7), (0.0, 0.35)
 # The shares of a vocabulary's names that may be apt, and how likely each is before any example.
 _VOCABULARIES = {0.002: 0.15, 0.2: 0.03, 0.4: 0.04, 0.6: 0.08, 0.8: 0.2, 0.97: 0.5}
+# Below this share of apt names, an unseen tag's odds fall in proportion, at most by that factor.
+_UNDOUBTED, _LEAST_BELIEF = 0.7, 0.03
 
 RELATED_TAGS = 5
 # A tag with only distant relatives leans on them less: this is added to its weights' total.
@@ -77,7 +79,9 @@ def share_log_odds(size: Size) -> np.ndarray:
 def fit_names(examples: Examples, size: Size) -> Arrays:
     """`examples` may be a sample of the set that `size` counts, and may have no tagged row."""
     assert examples.names is not None
-    model, low_match = _fit_matches(examples, size.images)
+    model, low_match = _fit_matches(
+        examples, _ADAPTED_SHARE / (1 + size.images / _ADAPTED_HALVED_BY)
+    )
     model |= _relate(examples.names)
     evidence = Evidence(model, examples)
     usual = evidence.usual_trust()
@@ -86,6 +90,8 @@ def fit_names(examples: Examples, size: Size) -> Arrays:
     # The larger the vocabulary, the rarer each tag. The level is set by the images that match
     # least, because a tag may be on most of them.
     rarity = np.clip(1.1 * np.log(size.tags) - 0.3, 3.6, 6.0)
+    # Among codes, a tag with no example is probably one more, and needs a far better match.
+    rarity -= np.log(np.clip(usual / _UNDOUBTED, _LEAST_BELIEF, 1))
     slope, base = np.full(size.tags, NAME_ALONE_SLOPE), -rarity - NAME_ALONE_SLOPE * low_match
     if examples.rows.tags.nnz:
         of_match, of_share, shift = _fit_prior(model, examples.rows, size, evidence)
@@ -93,6 +99,10 @@ def fit_names(examples: Examples, size: Size) -> Arrays:
         slope = np.where(has_examples, of_match * model["name_trust"], slope)
         base = np.where(has_examples, of_share * share_log_odds(size) + shift, base)
     return model | {"name_slope": slope.astype(np.float32), "name_base": base.astype(np.float32)}
+
+
+def are_mostly_apt(examples: Examples) -> bool:
+    return Evidence(_fit_matches(examples, 0)[0], examples).usual_trust() > 0.5
 
 
 def _fit_prior(model: Arrays, rows: Rows, size: Size, evidence: "Evidence") -> np.ndarray:
@@ -109,8 +119,11 @@ def _fit_prior(model: Arrays, rows: Rows, size: Size, evidence: "Evidence") -> n
     return fit_logistic(columns, pairs, np.array([1.3, 1.2, -0.2]), firmness=3.0)
 
 
-def _fit_matches(examples: Examples, tagged_images: int) -> tuple[Arrays, np.ndarray]:
-    """The linear map from features to matches, and the match that 30% of images fall below."""
+def _fit_matches(examples: Examples, share: float) -> tuple[Arrays, np.ndarray]:
+    """The linear map from features to matches, and the match that 30% of images fall below.
+
+    This `share` of the map is adapted to the collection.
+    """
     assert examples.names is not None
     pool = np.concatenate([examples.rows.features, examples.untagged.features])
     centre = pool.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -118,7 +131,6 @@ def _fit_matches(examples: Examples, tagged_images: int) -> tuple[Arrays, np.nda
     common = examples.names.sum(axis=0) / (len(examples.names) + _ABSENT_NAMES)
     weights = np.ascontiguousarray((examples.names - common).T / MATCH_UNIT, np.float32)
 
-    share = _ADAPTED_SHARE / (1 + tagged_images / _ADAPTED_HALVED_BY)
     adapts = share >= _LEAST_ADAPTED and len(pool) >= _LEAST_POOL and pool.any()
     factor = _factor_covariance(pool) if adapts else None
     spread, low = np.empty((2, weights.shape[1]), np.float32)

@@ -142,6 +142,10 @@ class Ridge(DirectMethod):
 
         return score
 
+    def needs_no_search(self, examples: Examples) -> bool:
+        """Beside apt names, no other values did better on training folds."""
+        return names.are_mostly_apt(examples)
+
     def is_direct(self, size: Size, settings: Any) -> bool:
         return size.images <= settings.landmarks
 

@@ -29,8 +29,10 @@ def fit_directly(
     saved: Checkpoints,
 ) -> Fitted:
     size, has_names = data.size, data.has_names_for(method)
-    # Names come with the encoder that the starting values were chosen for, so no search is needed.
-    if method.LEAVES_ONE_OUT and (has_names or not given.left_open()):
+    is_settled = not given.left_open()
+    if has_names and not is_settled:
+        (is_settled,) = engine.compute(task(_needs_no_search, sample, method=method))
+    if method.LEAVES_ONE_OUT and is_settled:
         settings, held_out = given.filled(), None
     else:
         choice = choose_settings(engine, method, size, sample, given, saved)
@@ -120,6 +122,10 @@ def _accuracy(sample: Sample, held_out: Arrays) -> float:
 
 def _as_list(*sums: np.ndarray) -> list[np.ndarray]:
     return list(sums)
+
+
+def _needs_no_search(sample: Sample, method: DirectMethod) -> bool:
+    return method.needs_no_search(sample.examples)
 
 
 def _examples(sample: Sample) -> Examples:

@@ -68,9 +68,25 @@ def test_names_and_a_few_examples_beat_either_alone():
 @pytest.mark.parametrize("images", [60, 400])
 def test_wrong_names_do_no_harm(names, images):
     learnt = learn(images, names, method="ridge")
-    without = learn(images, None, method="ridge", ridge=0.3, sharpness=1.3)
+    without = learn(images, None, method="ridge")
     assert judge(learnt)["map"] > judge(without)["map"] - 0.01
     assert len(learnt[1].report["doubted_names"]) >= TAGS - 3
+
+
+def test_among_codes_a_tag_with_no_example_is_seldom_given():
+    def given(names):
+        tagger, trained = learn(200, names, Y & (np.arange(TAGS) > 0), method="ridge")
+        return (tagger(X[NEW])[:, 0] >= trained.calibration.threshold).mean()
+
+    assert given(CODES) < 0.005
+    assert given(np.r_[CODES[:1], NAMES[1:]]) > 0.02
+
+
+def test_a_name_does_not_make_a_tag_without_counter_examples_certain():
+    tags = np.c_[np.ones(len(Y), bool), Y[:, 1:]]
+    tagger, trained = learn(100, NAMES, tags)
+    assert trained.report["unlearnt"] == [0]
+    assert not tagger(X[NEW])[:, 0].any()
 
 
 def test_each_name_is_trusted_by_its_own_examples():
