@@ -25,15 +25,16 @@ from distlda.storage.snapshots import Partition, rows_at_once
 log = logging.getLogger(__name__)
 
 NEIGHBOURS = 5
-# Squared distances between unit vectors. Copies of Flickr8k's training photos lay within 0.17.
-FARTHEST_COPY = 0.25
+# Squared distances between unit vectors, within which pixels are compared: for an image's nearest
+# other, and for the next ones. A much-changed copy can be far, but is nearly always the nearest.
+NEAREST_WITHIN, OTHERS_WITHIN = 0.6, 0.25
 # A table has no pixels. Its copies lie within this share of the usual squared distance to the last
 # of the neighbours.
 TABLE_COPY_SHARE = 0.01
 # All the vectors sit in one task, so past this size they are projected to fewer columns.
 MOST_BYTES, SKETCH_WIDTH = 2**29, 128
 PAIRS_AT_ONCE = 128
-CORE_SECONDS_PER_IMAGE = 2e-3
+CORE_SECONDS_PER_IMAGE = 1e-2
 
 
 class _Images(NamedTuple):
@@ -89,7 +90,9 @@ def _join(*pieces: tuple[pa.Table, np.ndarray]) -> tuple[_Images, np.ndarray]:
 def _near_pairs(graph: Neighbours, is_table: bool) -> np.ndarray:
     """(pairs, 2), each once and in order, so that a batch of them shares pictures."""
     squares = graph.squared_distance
-    limit = TABLE_COPY_SHARE * np.median(squares[:, -1]) if is_table else FARTHEST_COPY
+    limit = np.where(np.arange(squares.shape[1]) == 0, NEAREST_WITHIN, OTHERS_WITHIN)
+    if is_table:
+        limit = TABLE_COPY_SHARE * np.median(squares[:, -1])
     these, ranks = np.nonzero(squares <= limit)
     return np.unique(np.sort(np.column_stack([these, graph.rows[these, ranks]])), axis=0)
 
