@@ -1,26 +1,24 @@
-"""csGM-LDA against NumPy, what an EM pass sends between workers, and very many or rare tags."""
+"""csGM-LDA against NumPy, and very many or rare tags."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from distributed import Client
-from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 import distlda
+from benchmarks.generated import generated_rows
 from benchmarks.harness import arguments, command, feature_stores, fresh, report, timed
 from distlda.engine.checkpoints import Checkpoints
-from distlda.engine.em import Schedule, iterate, run_em
+from distlda.engine.em import Schedule, run_em
 from distlda.engine.engine import Engine
-from distlda.engine.tasks import constant, task
+from distlda.engine.tasks import constant
 from distlda.methods.csgm_lda.method import METHOD
 from distlda.methods.csgm_lda.monte_carlo import draw_thetas
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.csgm_lda.steps import CsGmSteps, infer
-from distlda.methods.data import Rows, Size, tag_matrix
+from distlda.methods.data import Rows, tag_matrix
 from tests.support import twins
 from tests.support.generated import planted
-from tests.support.servers import dask_cluster
 
 
 def learnt_groups(estimator):
@@ -116,58 +114,6 @@ def against_numpy(found):
     time_annotation(found, chosen, features, lists, dense, rows.features)
 
 
-def generated_rows(count, seed, tags, width):
-    """Each row has three tags, of which some are far commoner than others, and a scene."""
-    world, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
-    moves, scenes = (world.standard_normal((n, width), np.float32) for n in (tags, 16))
-    drawn = (tags * rng.random(3 * count) ** 2).astype(int)
-    has_tag = csr_array(
-        (np.ones(3 * count, bool), (np.arange(count).repeat(3), drawn)), (count, tags)
-    )
-    features = rng.standard_normal((count, width), np.float32) + rng.choice(scenes, count)
-    features += 0.3 * (has_tag @ moves)
-    return Rows(features, has_tag, rng.integers(2**64, size=count, dtype=np.uint64))
-
-
-def traffic(found):
-    """One pass at K = 16 over generated rows, which are made on the workers as if read there."""
-    shape = {"tags": 30, "width": 16} if found.tiny else {"tags": 1000, "width": 256}
-    sample = generated_rows(500 if found.tiny else 5000, 0, **shape)
-    fixed = {name: Settings().value(name) for name in Settings.SEARCHED}
-    estimator = distlda.CsGMLDA(16, iterations=0, **fixed).fit(sample.features, sample.tags)
-    chosen, figures = Settings(**estimator.settings_), []
-    with dask_cluster(2, memory_limit="3GB") as address, Client(address) as client:
-        client.wait_for_workers(2)
-
-        def counters():
-            sent = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-            tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-            return np.array([sum(sent.values()), tasks])
-
-        for images in (2000, 20_000) if found.tiny else (200_000, 2_000_000):
-            uses = sample.tags.sum(axis=0) * images // len(sample.identity)
-            size = Size(images, shape["width"], uses, 4 * shape["width"], 0, len(sample.identity))
-            rows = METHOD.partition_rows(size, chosen, 2)
-            with Engine() as engine:
-                groups = {name: constant(one) for name, one in learnt_groups(estimator).items()}
-                projection = constant({"projection": estimator.arrays_["projection"]})
-                partitions = [
-                    task(
-                        METHOD.transform,
-                        task(generated_rows, count=rows, seed=n, **shape),
-                        projection,
-                    )
-                    for n in range(-(-images // rows))
-                ]
-                before = counters()
-                updated, _ = iterate(engine, METHOD.steps(size, chosen), groups, partitions)
-                engine.persist(*updated.values())
-                sent, tasks = counters() - before
-            figures.append(sent)
-            report(f"EM pass, {images:,} rows", moved_gb=sent / 1e9, tasks=int(tasks))
-    report("EM pass, ten times the rows", moved_ratio=figures[1] / figures[0])
-
-
 def many_tags(found):
     """The default method on generated rows."""
     tags, images = (600, 600) if found.tiny else (15_000, 30_000)
@@ -192,7 +138,7 @@ def rare_tags(found):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (against_numpy, traffic, many_tags, rare_tags)}
+    parts = {part.__name__: part for part in (against_numpy, many_tags, rare_tags)}
     given = arguments(__doc__, list(parts), has_tiny=True)
     for name in given.only:
         parts[name](given)

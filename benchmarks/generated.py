@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 
 import distlda
 from distlda.commands.drawing import draw_collection
+from distlda.methods.data import Rows
 from distlda.storage.blocks import spans
 
 PART_ROWS = 65_536
@@ -65,6 +66,19 @@ def esp_store(data, path, images, width, tags=268):
         distlda.ingest(table, path)
         shutil.rmtree(table)
     return path
+
+
+def generated_rows(count, seed, tags, width):
+    """Each row has three tags, of which some are far commoner than others, and a scene."""
+    world, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
+    moves, scenes = (world.standard_normal((n, width), np.float32) for n in (tags, 16))
+    drawn = (tags * rng.random(3 * count) ** 2).astype(int)
+    has_tag = csr_array(
+        (np.ones(3 * count, bool), (np.arange(count).repeat(3), drawn)), (count, tags)
+    )
+    features = rng.standard_normal((count, width), np.float32) + rng.choice(scenes, count)
+    features += 0.3 * (has_tag @ moves)
+    return Rows(features, has_tag, rng.integers(2**64, size=count, dtype=np.uint64))
 
 
 def crops(data, folder, count):

@@ -125,13 +125,9 @@ def _grow(
     """
     (held,) = engine.persist(task(hold_out, sample))
     all_steps = [method.steps(data.size, settings) for settings in refits]
-    steps = all_steps[0]
-    statistics = partial(_expect, method=method, steps=steps)
-    rows = partial(method.partition_rows, settings=refits[0], slots=engine.slots)
     for share in stages.remaining:
         earlier = stages.latest
-        (model,) = engine.persist(task(steps.assemble, *earlier.values()))
-        how = Pass(statistics, (fixed, model), 1 + steps.ranges, rows, add_sums, total_bytes(steps))
+        how = e_step(engine, method, data.size, refits[0], fixed, earlier)
         summed, found = sum_unseeing(engine, data, held, how, share), list[float]()
         for tried, settings in zip(all_steps, refits, strict=True):
             model = task(tried.assemble, *maximise(tried, summed.sums, earlier).values())
@@ -143,6 +139,16 @@ def _grow(
             break
     final = maximise(all_steps[at], add_held_out(engine, data, held, how, summed), earlier)
     return final, unseeing, refits[at], stages.report(found[at], summed.images)
+
+
+def e_step(
+    engine: Engine, method: EmMethod, size: Size, settings: Any, fixed: Delayed, groups: Groups
+) -> Pass:
+    steps = method.steps(size, settings)
+    (model,) = engine.persist(task(steps.assemble, *groups.values()))
+    statistics = partial(_expect, method=method, steps=steps)
+    rows = partial(method.partition_rows, settings=settings, slots=engine.slots)
+    return Pass(statistics, (fixed, model), 1 + steps.ranges, rows, add_sums, total_bytes(steps))
 
 
 def _expect(fixed: Model, model: Any, rows: Rows, method: EmMethod, steps: Steps) -> list[Sums]:
