@@ -54,8 +54,18 @@ def photos(found):
 
 
 def patch_counts(found):
-    """The codewords and the tags of Corel-5K's training photos."""
-    dataset = distlda.open_store(feature_stores(found, "corel5k", "dinov2-patches")[0])
+    """The codewords and the tags of Corel-5K's first training photos."""
+    folder, manifest = found.data / "corel5k", found.work / "timed-photos.csv"
+    header, *lines = (folder / "train.csv").read_text().splitlines()
+    manifest.write_text("\n".join([header, *(f"{folder}/{line}" for line in lines[:TIMED_ITEMS])]))
+    command(
+        "ingest",
+        manifest,
+        store := manifest.with_suffix(".store"),
+        "--descriptor",
+        "dinov2-patches",
+    )
+    dataset = distlda.open_store(store)
     frames = np.split(dataset["frames"].values, dataset["length"].values.cumsum()[:-1])
     lists = [cell.split(";") for cell in dataset["tags"].values]
     vocabulary = sorted(set().union(*lists) - {""})
@@ -66,7 +76,6 @@ def e_step(found):
     """At K = 256, in batches that NumPy's arrays can hold."""
     counts, tags = planted_bags(100)[:2] if found.tiny else patch_counts(found)
     arrays = distlda.CorrLDA(8 if found.tiny else 256).fit(counts, tags).arrays_["shared"]
-    counts, tags = counts[:TIMED_ITEMS], tags[:TIMED_ITEMS]
     pi, beta = (inference.smoothed(arrays[name], 0.02) for name in ("word_counts", "tag_counts"))
     alpha, limits = arrays["alpha"], (inference.ROUNDS, inference.TOLERANCE)
 
@@ -191,6 +200,8 @@ def lda(found):
         "tomotopy": ("tomotopy", tomotopy_sweeps(train), 30),
     }
     for name, (package, steps, count) in peers.items():
+        if package not in found.peers.split(","):
+            continue
         if find_spec(package):
             curves[name] = curve(steps, 2 if found.tiny else count)
         else:
@@ -232,6 +243,6 @@ def cal500(found):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (blobs, photos, e_step, lda, cal500)}
-    given = arguments(__doc__, list(parts), has_tiny=True)
+    given = arguments(__doc__, list(parts), has_tiny=True, peers="sklearn,gensim,tomotopy")
     for name in given.only:
         parts[name](given)

@@ -12,6 +12,7 @@ from distlda.storage.blocks import Block, join_blocks
 
 # A tag is covered by a set of rows that holds this many of its examples, or all that it has.
 COVERING_EXAMPLES = 5
+UNTAGGED_ROWS = 5000  # in a sample
 
 
 class Rows(NamedTuple):
@@ -72,6 +73,12 @@ class Size(NamedTuple):
     def is_sampled(self) -> bool:
         """Whether the sample leaves images out."""
         return self.images > self.sample_images
+
+    @property
+    def sample_bytes(self) -> int:
+        """Of the sample's features, with the rows added for rare tags and some untagged ones."""
+        tagged = min(self.images, self.sample_images + min(self.sample_images, 2 * self.tags))
+        return (tagged + min(self.untagged_images, UNTAGGED_ROWS)) * self.row_bytes
 
     @property
     def tags(self) -> int:

@@ -64,6 +64,10 @@ class Method:
         """A function that learns from the rows in the mask `fit`, and scores those in `judge`."""
         raise NotImplementedError
 
+    def peak_bytes(self, size: Size, settings: Any) -> int | None:
+        """About the most that one of its tasks holds, beside the sample. None if not known."""
+        return None
+
     def make_scorer(self, model: Model, settings: Any) -> Scorer:
         raise NotImplementedError
 
@@ -105,7 +109,7 @@ class DirectMethod(Method):
         raise NotImplementedError
 
     def update(
-        self, start: Arrays, seen: Examples, *sums: list[np.ndarray], size: Size, settings: Any
+        self, start: Arrays, seen: Examples, sums: list[np.ndarray], size: Size, settings: Any
     ) -> Arrays:
         """The model of all the rows behind these statistics, of which `seen` holds some."""
         raise NotImplementedError
@@ -178,6 +182,12 @@ class Blend(Method):
 
     def member_settings(self, member: Method, settings: Any) -> Any:
         return member.Settings.taken_from(settings)
+
+    def peak_bytes(self, size: Size, settings: Any) -> int | None:
+        members = self.MEMBERS.values()
+        return max(
+            one.peak_bytes(size, self.member_settings(one, settings)) or 0 for one in members
+        )
 
     def may_skip_second(self, settings: Any, size: Size) -> bool:
         """Whether the first member may stand alone, if the second is far behind on the sample."""

@@ -11,12 +11,12 @@ import numpy as np
 
 from distlda.evaluation.metrics import mean_average_precision
 from distlda.methods.data import Examples, Rows, example_ranks
-from distlda.methods.leave_out import factorise, leave_families_out
+from distlda.methods.leave_out import leave_families_out
 from distlda.methods.sphere import kernel, on_sphere
 from distlda.storage.arrays import Arrays
 
-_ROWS_AT_ONCE = 1024
-_BAND = 512
+_ROWS_AT_ONCE = 512
+_BAND = 256
 _JITTER = 1e-4
 # An example of a tag that is rarer than this counts for more, or the other images would drown it.
 _RARE_SHARE, _MOST_WEIGHT = 1 / 600, 50
@@ -39,53 +39,57 @@ def choose_landmarks(rows: Rows, model: Arrays, landmarks: int) -> Arrays:
     return {"landmarks": points, "linear_width": np.array([linear])}
 
 
+def basis_bytes(size: int) -> int:
+    """What it takes to make the basis of the rows that are handled at once."""
+    return 24 * _ROWS_AT_ONCE * size
+
+
 def statistics(start: Arrays, rows: Rows, targets: Targets, sharpness: float) -> list[np.ndarray]:
-    """With b an image's basis and y its targets, the weighted sums of b b^T and b y^T."""
+    """With b an image's basis and y its targets, the weighted sums of b b^T and b y^T.
+
+    The first is one triangle, in LAPACK's rectangular full packed form, which takes half the space.
+    """
+    from scipy.linalg.lapack import dsfrk
+
     size = len(start["landmarks"]) + start["linear_width"][0]
-    products, moments = np.zeros((size, size)), np.zeros((size, rows.tags.shape[1]))
+    products, moments = np.zeros(size * (size + 1) // 2), np.zeros((size, rows.tags.shape[1]))
     for at in range(0, len(rows.identity), _ROWS_AT_ONCE):
         some = rows.take(slice(at, at + _ROWS_AT_ONCE))
-        scale = _row_scales(start, some)
-        basis = scale * _basis(start, some.features, sharpness)
-        for first in range(0, size, _BAND):  # the upper triangle is all that is read
-            band = slice(first, first + _BAND)
-            products[band, first:] += basis[:, band].T @ basis[:, first:]
-        moments += basis.T @ (scale * targets(some))
+        basis = _scaled_basis(start, some, sharpness)
+        products = dsfrk(size, len(basis), 1, basis.T, 1, products, uplo="L", overwrite_c=True)
+        moments += basis.T @ (_row_scales(start, some) * targets(some))
     return [products, moments]
 
 
 def solve(
     start: Arrays,
-    sums: tuple[list[np.ndarray], ...],
+    sums: list[np.ndarray],
     seen: Examples,
     targets: Targets,
     ridge: float,
     sharpness: float,
 ) -> tuple[Arrays, np.ndarray]:
     """The model, and the left-out outputs of `seen`, which must be among the rows summed."""
-    from scipy.linalg import solve_triangular
+    from scipy.linalg.lapack import dtfsm
 
-    linear, matrix = start["linear_width"][0], _penalty(start, sharpness)
-    matrix *= ridge
-    for products, _ in sums:
-        matrix += products
-    factor = factorise(matrix, ridge * _JITTER)
-
-    def divide(values: np.ndarray) -> np.ndarray:
-        return solve_triangular(factor, values, lower=True, check_finite=False)
-
-    moments = divide(np.sum([moments for _, moments in sums], axis=0))
-    scale, wanted = _row_scales(start, seen.rows), targets(seen.rows)
-    whitened = divide((scale * _basis(start, seen.rows.features, sharpness)).T).T
+    linear, factor = start["linear_width"][0], _factorise(start, sums[0], ridge, sharpness)
+    moments = dtfsm(1, factor, sums[1], uplo="L")
+    scale, wanted = _row_scales(start, seen.rows).astype(np.float32), targets(seen.rows)
+    whitened = np.empty((len(wanted), len(moments)), np.float32)
+    for at in range(0, len(wanted), _ROWS_AT_ONCE):
+        some = slice(at, at + _ROWS_AT_ONCE)
+        basis = _scaled_basis(start, seen.rows.take(some), sharpness)
+        whitened[some] = dtfsm(1, factor, basis.T, uplo="L", overwrite_b=True).T
 
     def left_out(size: int) -> np.ndarray:
         own = whitened[:, :size]
 
         def block(members: np.ndarray) -> np.ndarray:
-            return np.eye(len(members)) - own[members] @ own[members].T
+            theirs = own[members].astype(np.float64)
+            return np.eye(len(members)) - theirs @ theirs.T
 
-        residuals = scale * wanted - own @ moments[:size]
-        diagonal = 1 - np.einsum("nb,nb->n", own, own)
+        residuals = scale * wanted - own @ moments[:size].astype(np.float32)
+        diagonal = 1 - np.einsum("nb,nb->n", own, own, dtype=np.float64)
         errors = leave_families_out(residuals, seen.family, diagonal, block)
         return (wanted - errors / scale).astype(np.float32)
 
@@ -93,9 +97,26 @@ def solve(
     count, outputs = _fewest_landmarks(
         len(start["landmarks"]), lambda count: left_out(linear + count), prior, seen.rows
     )
-    size = linear + count
-    solution = solve_triangular(factor[:size, :size], moments[:size], lower=True, trans="T")
+    moments[linear + count :] = 0  # so that the first rows are solved as if there were no others
+    solution = dtfsm(1, factor, moments, uplo="L", trans="T", overwrite_b=True)[: linear + count]
     return _as_model(start, solution, sharpness), outputs
+
+
+def _factorise(start: Arrays, products: np.ndarray, ridge: float, sharpness: float) -> np.ndarray:
+    """The packed lower Cholesky factor of the products plus the penalty."""
+    from scipy.linalg.lapack import dpftrf, dtrttf
+
+    penalty = _penalty(start, sharpness)
+    size = len(penalty)
+    penalty *= ridge
+    # The floor keeps rounding from making the matrix indefinite.
+    penalty.flat[:: size + 1] += max(ridge * _JITTER, np.spacing(products.max()) * size)
+    matrix, _ = dtrttf(penalty.T, uplo="L")
+    matrix += products
+    factor, failed = dpftrf(size, matrix, uplo="L", overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The kernel's sums are not positive definite.")
+    return factor
 
 
 def _fewest_landmarks(
@@ -135,17 +156,21 @@ def _rest(start: Arrays, cosines: np.ndarray, sharpness: float) -> np.ndarray:
     return kernel(cosines, sharpness) - straight
 
 
-def _basis(start: Arrays, features: np.ndarray, sharpness: float) -> np.ndarray:
-    points = on_sphere(features, start)
+def _scaled_basis(start: Arrays, rows: Rows, sharpness: float) -> np.ndarray:
+    points = on_sphere(rows.features, start)
     rest = _rest(start, points @ start["landmarks"].T, sharpness)
-    return np.concatenate([points[:, : start["linear_width"][0]], rest], axis=1, dtype=np.float64)
+    basis = np.concatenate([points[:, : start["linear_width"][0]], rest], axis=1, dtype=np.float64)
+    basis *= _row_scales(start, rows)
+    return basis
 
 
 def _penalty(start: Arrays, sharpness: float) -> np.ndarray:
     linear, landmarks = start["linear_width"][0], start["landmarks"].astype(np.float64)
     penalty = np.zeros((linear + len(landmarks),) * 2)
     penalty[range(linear), range(linear)] = 1 / _slope(sharpness)
-    penalty[linear:, linear:] = _rest(start, landmarks @ landmarks.T, sharpness)
+    for at in range(0, len(landmarks), _BAND):
+        cosines = landmarks[at : at + _BAND] @ landmarks.T
+        penalty[linear + at : linear + at + _BAND, linear:] = _rest(start, cosines, sharpness)
     return penalty
 
 

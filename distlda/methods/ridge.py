@@ -146,6 +146,18 @@ class Ridge(DirectMethod):
         """Beside apt names, no other values did better on training folds."""
         return names.are_mostly_apt(examples)
 
+    def peak_bytes(self, size: Size, settings: Any) -> int:
+        count = min(size.images, settings.landmarks)
+        # A search keeps a kernel for each fold that it judges, and a small set has up to five.
+        kernels = 2 + min(5, SEARCHED_IMAGES * 3 // max(1, size.images))
+        searched = 4 * kernels * min(count, SEARCHED_IMAGES) ** 2
+        if self.is_direct(size, settings):
+            return max(searched, 4 * count * (2 * count + 8 * size.tags)) + 3 * size.sample_bytes
+        sums = 4 * count * (count + 2 * size.tags)
+        left_out = 4 * min(size.images, LEFT_OUT_IMAGES) * (count + 8 * size.tags)
+        solving = 3 * sums + left_out + nystrom.basis_bytes(count)
+        return max(4 * sums, solving, searched, 4 * size.sample_bytes)
+
     def is_direct(self, size: Size, settings: Any) -> bool:
         return size.images <= settings.landmarks
 
@@ -175,7 +187,7 @@ class Ridge(DirectMethod):
         return nystrom.statistics(start, rows, targets, settings.value("sharpness"))
 
     def update(
-        self, start: Arrays, seen: Examples, *sums: list[np.ndarray], size: Size, settings: Any
+        self, start: Arrays, seen: Examples, sums: list[np.ndarray], size: Size, settings: Any
     ) -> Arrays:
         seen = seen.take(cover_tags(seen.rows.tags, LEFT_OUT_IMAGES))
         ridge, sharpness = settings.value("ridge"), settings.value("sharpness")

@@ -28,8 +28,11 @@ from distlda.training.direct import fit_directly
 from distlda.training.exclusive import has_one_tag_each, may_be_exclusive
 from distlda.training.fitted import Fitted
 from distlda.training.guarding import keep_learnable_tags, within_fence
-from distlda.training.sample import Sample, draw_sample
+from distlda.training.sample import JUDGED_ROWS, ROWS_COMPARED_AT_ONCE, Sample, draw_sample
 from distlda.training.search import choose_settings
+
+# Blending and calibrating hold the held-out scores about this many times.
+HELD_OUT_COPIES = 13
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ def train_method(
     data.check_trainable(method)
     if not method.READS_NAMES:
         data = replace(data, names=None)
+    engine.expect(0, peak_bytes(method, data.size, settings))
     data, is_learnt = keep_learnable_tags(data, method)
     (sample,) = engine.persist(draw_sample(data, method))
     (guards,) = engine.persist(task(_guards, sample, is_learnt=is_learnt))
@@ -86,6 +90,16 @@ def train_method(
         )
     chosen = fitted.settings.model_dump()
     return Trained(groups, chosen, calibration, report, sample, fitted.held_out)
+
+
+def peak_bytes(method: Method, size: Size, settings: MethodSettings) -> int | None:
+    """About the most that a worker holds for one task of training. None if it is not known."""
+    own = method.peak_bytes(size, settings)
+    if own is None:
+        return None
+    grouping = 4 * size.sample_bytes + 12 * ROWS_COMPARED_AT_ONCE * size.sample_images
+    judging = HELD_OUT_COPIES * 4 * min(size.images, JUDGED_ROWS) * size.tags
+    return size.sample_bytes + max(own, grouping, judging)
 
 
 def _guards(sample: Sample, is_learnt: np.ndarray) -> Arrays:

@@ -11,13 +11,20 @@ from scipy.sparse import coo_array, csr_array
 from distlda.engine.fence import NO_FENCE, fit_fence, pull_in
 from distlda.engine.identity import in_sample
 from distlda.engine.tasks import constant, task, tree_reduce
-from distlda.methods.data import COVERING_EXAMPLES, Examples, Rows, Size, example_ranks, join_rows
+from distlda.methods.data import (
+    COVERING_EXAMPLES,
+    UNTAGGED_ROWS,
+    Examples,
+    Rows,
+    Size,
+    example_ranks,
+    join_rows,
+)
 from distlda.methods.interface import Method
 from distlda.storage.arrays import Arrays
 from distlda.storage.blocks import Block
 from distlda.training.data import Selection, TrainingSet
 
-UNTAGGED_ROWS = 5000
 PARTITION_BYTES = 32 * 2**20
 INDEX_ROWS = 2**17
 FOLDS = 5
@@ -29,6 +36,7 @@ DUPLICATE_SHARE = 0.1
 # Which neighbour. The tenth lies beyond a burst of shots, but also beyond a small, tight class.
 # So a nearer one is taken if families would swallow whole tags, with this share of all their uses.
 NEIGHBOURS, MOST_SWALLOWED = (10, 3, 1), 1 / 3
+ROWS_COMPARED_AT_ONCE = 512
 _SKETCH_WIDTH = 256
 
 
@@ -246,8 +254,8 @@ def _distances(these: np.ndarray, those: np.ndarray) -> Iterator[tuple[int, np.n
     centre = those.mean(axis=0)
     those = those - centre
     lengths = np.einsum("nd,nd->n", those, those)
-    for start in range(0, len(these), 512):
-        some = these[start : start + 512] - centre
+    for start in range(0, len(these), ROWS_COMPARED_AT_ONCE):
+        some = these[start : start + ROWS_COMPARED_AT_ONCE] - centre
         distances = (-2 * some) @ those.T
         distances += lengths
         distances += np.einsum("nd,nd->n", some, some)[:, None]

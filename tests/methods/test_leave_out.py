@@ -30,7 +30,7 @@ def test_the_solution_from_sums_leaves_each_family_out():
     def solve(which):
         some = Examples(rows, FAMILY, None, rows).take(which)
         sums = nystrom.statistics(start, some.rows, lambda r: r.tags.toarray() - share, 1.0)
-        return nystrom.solve(start, (sums,), some, lambda r: r.tags.toarray() - share, 0.2, 1.0)
+        return nystrom.solve(start, sums, some, lambda r: r.tags.toarray() - share, 0.2, 1.0)
 
     _, found = solve(np.ones(90, bool))
     for out in (family == FAMILY for family in FAMILY[:12]):

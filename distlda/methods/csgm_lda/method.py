@@ -143,6 +143,18 @@ class CsGmLda(EmMethod):
         pairs = PARTITION_SUMS_BYTES // pair_bytes(_components(size, settings))
         return max(1, min(rows, pairs * size.images // size.tag_uses))
 
+    def peak_bytes(self, size: Size, settings: Any) -> int:
+        from distlda.methods.csgm_lda.steps import zeta_bytes
+
+        settings, width = self.candidates(size, settings)[-1], _components(size, settings)
+        # Sums beyond a partition's are spread over the workers, but each has the whole model.
+        sums = _sums_bytes(size, settings)
+        held = (
+            3 * min(sums, PARTITION_SUMS_BYTES) + sums * 2 // 3 + 60 * size.tags * settings.topics
+        )
+        passing = held + zeta_bytes(size.images, width, settings) + 2 * size.sample_bytes
+        return max(passing, 3 * size.sample_bytes + 32 * size.width**2)
+
     def refits(self, given: Any, settings: Any) -> list[Any]:
         """In the sample a pair has too few images to show how firm its prior should be."""
         factors = (1, 4, 16) if given.mean_prior is None else (1,)

@@ -43,6 +43,10 @@ def reduce_features(features: np.ndarray, settings: Settings) -> Reduced:
 
 
 def _principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
+    if len(centred) > centred.shape[1]:
+        # dask-ml's solver holds the rows several times in float64, too much for a small worker.
+        _, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
+        return np.ascontiguousarray(axes[:, : -count - 1 : -1], np.float32)
     import dask.array as da
     from dask_ml.decomposition import PCA
 

@@ -86,6 +86,12 @@ def sums_bytes(tags: int, topics: int, tag_uses: int, width: int, settings: Sett
     return rows * pair_bytes(width)
 
 
+def zeta_bytes(images: int, width: int, settings: Settings) -> int:
+    """The most, which is when every image holds all the topics of its shortlist."""
+    topics = settings.topics or 1
+    return 4 * min(ZETA_VALUES_AT_ONCE, images * width * min(settings.shortlist or topics, topics))
+
+
 def count_ranges(tags: int, total_bytes: int) -> int:
     return max(1, min(tags, math.ceil(total_bytes / RANGE_BYTES)))
 
