@@ -89,6 +89,8 @@ class Summed(NamedTuple):
     # The identities of held-out images' near-duplicates outside the sample, and their number.
     duplicates: Delayed
     duplicate_count: int
+    # Holding these keeps each worker's total. Losing `sums` then costs one worker's share, not all.
+    by_worker: list[Delayed]
 
 
 def sum_unseeing(
@@ -100,10 +102,10 @@ def sum_unseeing(
         for rows in stage_partitions(data, share, how.partition_rows)
     ]
     add = partial(_add, add=how.add)
-    *sums, notes = add_up(engine, terms, how.columns + 1, "Fitting", add, how.total_bytes)
-    *sums, noted = engine.persist(*sums, task(_join_notes, notes))
+    by_worker = add_up(engine, terms, how.columns + 1, "Fitting", add, how.total_bytes)
+    *sums, noted = engine.persist(*by_worker[:-1], task(_join_notes, by_worker[-1]))
     images, count = engine.compute(pick(noted, 0), task(len, pick(noted, 1)))
-    return Summed(sums, images, pick(noted, 1), count)
+    return Summed(sums, images, pick(noted, 1), count, by_worker)
 
 
 def add_held_out(

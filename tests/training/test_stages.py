@@ -4,14 +4,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client, get_worker
 from sklearn.metrics import average_precision_score
 
 import distlda
 from distlda.cli.training_report import training_lines
+from distlda.engine.engine import Engine
+from distlda.engine.tasks import task
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.csgm_lda.steps import CsGmSteps
+from distlda.methods.registry import find_method
 from distlda.storage.snapshots import Partition
 from distlda.training import stages
+from distlda.training.sample import draw_sample, hold_out
 from tests.support.generated import as_rows
 from tests.support.training import train, training_set
 
@@ -84,6 +89,26 @@ def test_a_killed_run_does_not_repeat_a_finished_stage(tmp_path, monkeypatch):
     resumed = fit("csgm-lda", features, tags, str(tmp_path), **CSGM)[0]
     assert shares == [1600 / IMAGES, 1, 1]
     np.testing.assert_allclose(resumed(features), expected, atol=1e-4)
+
+
+def test_losing_the_worker_that_holds_a_passes_total_costs_only_its_share(tmp_path):
+    def count(rows):
+        with open(tmp_path / "runs", "a") as runs:
+            print(get_worker().address, file=runs)
+        return [np.array([len(rows.identity)])]
+
+    data = training_set(as_rows(*collection(1.0, 1200)))
+    held = task(hold_out, draw_sample(data, find_method("ridge")))
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    options = {"n_workers": 3, "threads_per_worker": 1, "memory_limit": "64GB"}
+    with Client(processes=False, **options, **loopback) as client, Engine() as engine:
+        how = stages.Pass(count, (), 1, lambda size: 100)
+        summed = stages.sum_unseeing(engine, data, engine.persist(held)[0], how, 1.0)
+        before, ((holder,),) = engine.compute(*summed.sums), client.who_has(summed.sums).values()
+        client.sync(next(w for w in client.cluster.workers.values() if w.address == holder).close)
+        assert engine.compute(*summed.sums) == before
+    runs = (tmp_path / "runs").read_text().split()
+    assert len(runs) - 12 == runs.count(holder) == 4
 
 
 def test_a_store_that_stops_early_is_not_read_whole(tmp_path, monkeypatch):

@@ -178,7 +178,9 @@ class CsGmLda(EmMethod):
 
     def make_scorer(self, model: Model, settings: Any) -> Scorer:
         scoring = Scoring(_assemble(model, settings), settings)
-        kept = {name: model[name] for name in ("projection", "names", "untagged") if name in model}
+        kept: Model = {
+            name: model[name] for name in ("projection", "names", "untagged") if name in model
+        }
         return lambda features: scoring(Images.of(features, kept), settings, kept.get("untagged"))
 
     def make_topics(self, model: Model, settings: Any) -> Topics | None:
