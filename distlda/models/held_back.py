@@ -28,8 +28,12 @@ _DATE = re.compile(
 # this many of them on average.
 _FILLED_SHARE, _SHOOT_IMAGES = 0.8, 5
 # Chance ranks an example above another image half of the time. A visual tag does so this often.
-_ACROSS_FOLDERS, _ACROSS_IMAGES = 0.8, 0.7
+_ACROSS_FOLDERS, _ACROSS_IMAGES = 0.85, 0.7
 _LEAST_EXAMPLES = 20
+# A name agrees with its pictures if its cosine with them is this far above that with the others.
+# On Corel-5K's training images, tags of one folder led by 0.06 or more, and names that were not
+# theirs by 0.023 or less in 97% of folders.
+_NAME_LEAD = 0.03
 
 
 def is_date(tag: str) -> bool:
@@ -44,18 +48,14 @@ def find_held_back(
 ) -> np.ndarray:
     """A mask of the tags. `rows` are those that `trained` was fitted to."""
     dates = np.array(list(map(is_date, tags)), bool)
-    if trained.held_out is None:
-        return dates & ~dates.all()
-    # A tag whose name agrees with its pictures is visual, wherever they lie.
-    doubted = trained.report.get("doubted_names")
-    suspects = np.ones(len(tags), bool) if doubted is None else np.isin(range(len(tags)), doubted)
-    if not (suspects.any() or dates.any()):
+    dates &= ~dates.all()
+    # Classes are often one folder each, and are what the user wants to learn whatever they are.
+    if trained.held_out is None or trained.calibration.is_exclusive:
         return dates
     limit = task(_last_drawn, trained.sample)
     partitions = rows.partitions(ROWS_AT_ONCE, tagged_only=True)
     folders = [task(_folders, limit, partition=p, seed=seed) for p in partitions]
-    options = {"tags": tags, "dates": dates, "suspects": suspects, "has_names": doubted is not None}
-    return engine.compute(task(_judge, trained.sample, trained.held_out, *folders, **options))[0]
+    return engine.compute(task(_judge, trained.sample, trained.held_out, *folders, dates=dates))[0]
 
 
 def _last_drawn(sample: Sample) -> float:
@@ -76,10 +76,7 @@ def _judge(
     sample: Sample,
     held_out: Arrays,
     *folders: dict[int, str],
-    tags: Sequence[str],
     dates: np.ndarray,
-    suspects: np.ndarray,
-    has_names: bool,
 ) -> np.ndarray:
     folder_of = {identity: place for some in folders for identity, place in some.items()}
     places = [folder_of.get(identity) for identity in sample.rows.identity.tolist()]
@@ -90,19 +87,26 @@ def _judge(
     counts, sizes = (inside @ labels).tocsc(), inside.sum(axis=1)
     uses, spread = counts.sum(axis=0), (counts > 0).sum(axis=0)
     fills = (uses >= _FILLED_SHARE * (sizes @ (counts > 0))) & (uses >= _SHOOT_IMAGES * spread)
-    fills &= suspects & (spread > 0) & (spread < len(names))
+    fills &= (spread > 0) & (spread < len(names))
 
-    found = dates | _no_better_than_chance(sample, held_out, suspects)
+    found = dates | _no_better_than_chance(sample, held_out)
     if fills.any() and isinstance(features := sample.rows.features[known], np.ndarray):
+        vectors, centre = sample.examples.names, features.mean(axis=0)
         looks = inside @ on_sphere(features, fit_sphere(features)) / sizes[:, None]
         looks /= np.linalg.norm(looks, axis=1, keepdims=True)
         for tag in np.flatnonzero(fills):
             own = counts.indices[counts.indptr[tag] : counts.indptr[tag + 1]]
-            # Without names, nothing tells a subject in one folder from a property of that shoot.
-            found[tag] |= has_names if len(own) == 1 else not _carries_over(looks, own)
+            if vectors is None:
+                # Nothing else tells a subject in one folder from a property of that shoot.
+                is_named = len(own) == 1
+            else:
+                lead = features[labels[:, [tag]].nonzero()[0]].mean(axis=0) - centre
+                name = vectors[tag] - vectors.sum(axis=0) / (len(vectors) + 3)
+                is_named = lead @ name >= _NAME_LEAD * (1 - uses[tag] / len(features))
+            found[tag] |= not (is_named or (len(own) > 1 and _carries_over(looks, own)))
     # Where such tags are all that nearly every image has, they are what the user wants to learn.
     with_others, tagged = (np.count_nonzero(own.sum(axis=1)) for own in (labels[:, ~found], labels))
-    return found if 4 * with_others > tagged else dates & ~dates.all()
+    return found if 10 * with_others > tagged else dates
 
 
 def _carries_over(looks: np.ndarray, own: np.ndarray) -> bool:
@@ -114,15 +118,15 @@ def _carries_over(looks: np.ndarray, own: np.ndarray) -> bool:
         nearest = np.delete(likeness, left_out, axis=1).max(axis=1)
         ahead.append(np.mean(nearest[own[left_out]] > np.delete(nearest, own)))
     # With few folders, luck alone often gives a high share.
-    return bool(np.mean(ahead) >= max(_ACROSS_FOLDERS, 0.5 + 0.65 / np.sqrt(len(own))))
+    return bool(np.mean(ahead) >= max(_ACROSS_FOLDERS, 0.5 + 0.68 / np.sqrt(len(own))))
 
 
-def _no_better_than_chance(sample: Sample, held_out: Arrays, suspects: np.ndarray) -> np.ndarray:
+def _no_better_than_chance(sample: Sample, held_out: Arrays) -> np.ndarray:
     """Tags whose held-out examples rank little above the other images, by a standard error."""
-    truth, found = sample.rows.tags[held_out["held_rows"]].tocsc(), np.zeros(len(suspects), bool)
-    examples = truth.sum(axis=0)
+    truth = sample.rows.tags[held_out["held_rows"]].tocsc()
+    examples, found = truth.sum(axis=0), np.zeros(truth.shape[1], bool)
     fewer = np.minimum(examples, truth.shape[0] - examples)
-    for tag in np.flatnonzero(suspects & (fewer >= _LEAST_EXAMPLES)):
+    for tag in np.flatnonzero(fewer >= _LEAST_EXAMPLES):
         own = truth.indices[truth.indptr[tag] : truth.indptr[tag + 1]]
         scores = held_out["held_scores"][:, tag]
         others = np.sort(np.delete(scores, own))

@@ -113,7 +113,7 @@ class Beliefs:
             typed[rest] = sigmoid(self._tagger.log_odds(rows.features[rest]))
         ratio = self._relative(typed) / self._share * is_open
         # Close to the ratio where that is small, and bending toward 1 where it would pass it.
-        return Chances(ratio / (1 + ratio**4) ** 0.25, typed, states == UNKNOWN)
+        return Chances(ratio / (1 + ratio**5) ** 0.2, typed, states == UNKNOWN)
 
     def _with_tags(self, rows: Rows, is_true: Callable[[Chances], np.ndarray]) -> Rows:
         step = max(1, SCORES_AT_ONCE // rows.tags.shape[1])
