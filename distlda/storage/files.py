@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import groupby
 from typing import IO, Any, TypeVar
 
 import fsspec
@@ -336,17 +335,19 @@ def remove_tree(url: str) -> None:
     fs, path = locate(url)
     with suppress(FileNotFoundError):
         if is_local(url):
-            return fs.rm(path, recursive=True)
-        # ADLS Gen2 keeps a directory after its files have gone, and deletes only empty ones.
-        is_azure = "abfs" in fs.protocol
-        names = {*fs.find(path, withdirs=True), path} if is_azure else fs.find(path)
-        levels = groupby(sorted(names, key=_depth, reverse=True), _depth if is_azure else bool)
-        for _, level in levels:
-            concurrently(lambda name: _remove_path(fs, name), level)
+            fs.rm(path, recursive=True)
+        else:
+            for paths in _in_order_of_removal(fs, path):
+                concurrently(lambda one: _remove_path(fs, one), paths)
 
 
-def _depth(path: str) -> int:
-    return path.count("/")
+def _in_order_of_removal(fs: AbstractFileSystem, folder: str) -> list[list[str]]:
+    """ADLS Gen2 keeps a directory after its files have gone, and deletes only empty ones."""
+    if "abfs" not in fs.protocol:
+        return [fs.find(folder)]
+    depths = {path: path.count("/") for path in (folder, *fs.find(folder, withdirs=True))}
+    deepest_first = sorted(set(depths.values()), reverse=True)
+    return [[path for path in depths if depths[path] == depth] for depth in deepest_first]
 
 
 def keep_only(url: str, names: Iterable[str]) -> None:
