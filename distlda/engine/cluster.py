@@ -19,6 +19,7 @@ from distlda.storage import files
 # Pre-emption kills workers under tasks that did nothing wrong; Dask's own limit is 3.
 ALLOWED_FAILURES = 10
 RESIZE_SECONDS = 60
+OPEN_FILES = 8192
 
 
 @contextmanager
@@ -27,6 +28,7 @@ def local_client(workers: int) -> Iterator[Client]:
 
     Dask would give each an equal part, and kill the one that runs a job's few large tasks.
     """
+    _allow_more_open_files()
     settings = {
         "distributed.scheduler.allowed-failures": ALLOWED_FAILURES,
         # Nobody sees its page, and it can deadlock Python 3.11.
@@ -51,6 +53,17 @@ def local_client(workers: int) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def _allow_more_open_files() -> None:
+    """Each worker takes a dozen of this process's, and a shell allows 256 on macOS."""
+    with suppress(ImportError, ValueError):  # Windows has no such limit.
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < OPEN_FILES:
+            most = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 def resize(client: Client, workers: int) -> None:

@@ -242,6 +242,12 @@ def test_the_local_cluster_keeps_to_loopback_and_stops_on_a_signal(job, fault, t
     assert not list(tmp_path.glob("*/lease/*"))
 
 
+def test_workers_may_need_more_open_files_than_the_shell_allows(photos, tmp_path):
+    """Two workers take about 40. A hundred would pass the usual limit of 1,024."""
+    line = [*COMMAND, "ingest", photos, tmp_path / "store", "--descriptor=colour", "--workers=2"]
+    subprocess.run(["sh", "-c", 'ulimit -Sn 28 && exec "$@"', "sh", *line], check=True, timeout=240)
+
+
 def test_lgutv_resumes_after_a_kill(collection, fault, tmp_path):
     sizes = (
         "--set",
