@@ -10,6 +10,7 @@ import csv
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,7 @@ def write_csv(path, header, rows):
 
 def incomplete(found):
     """One tag is kept for each training image, and the model is judged on all tags."""
-    data, random = Collection(found, found.incomplete_on), np.random.default_rng(0)
+    data, random = Collection(found, "mirflickr"), np.random.default_rng(0)
     typed = {image: [random.choice(tags)] for image, tags in data.train.items()}
     for labels in ("complete", "incomplete"):
         data.fit(typed, labels=labels, exclusive=False)
@@ -86,16 +87,20 @@ def incomplete(found):
         )
 
 
-def rounds(found):
-    """The labels stand in for a person who rules on all that `review --limit 500` shows."""
+def rounds(found, every_name=False):
+    """The labels stand in for a person who rules on all that `review --limit 500` shows.
+
+    Without `every_name`, the model knows only the tags that its first images have.
+    """
     data, page = Collection(found, "flickr8k"), found.work / "review.html"
-    gains = []
+    gains, name = [], "rounds with every name" if every_name else "rounds"
+    names = sorted(set().union(*data.train.values())) if every_name else []
     for seed in range(1 if found.tiny else found.draws):
         images = np.random.default_rng(seed).permutation(list(data.train)).tolist()
         pool = {image: [] for image in images[20 if found.tiny else TAGGED :]}
         rows, scores, options = [], [], {}
         for done in range(ROUNDS + 1):
-            data.fit(data.train | pool, **options)
+            data.fit(data.train | pool, tags=names, **options)
             scores.append(data.evaluate()["map"])
             if done < ROUNDS:
                 data.annotate(pool, "train", **options)
@@ -105,8 +110,8 @@ def rounds(found):
                 options = {"decisions": write_csv(found.work / "decisions.csv", header, rows)}
         gains.append(scores[-1] - scores[0])
         figures = {"gain": gains[-1], "worst_step": float(np.diff(scores).min())}
-        report("rounds", seed=seed, verdicts=len(rows), map=np.round(scores, 4).tolist(), **figures)
-    report("rounds", mean_gain=float(np.mean(gains)))
+        report(name, seed=seed, verdicts=len(rows), map=np.round(scores, 4).tolist(), **figures)
+    report(name, mean_gain=float(np.mean(gains)))
 
 
 def shown_on(page):
@@ -116,7 +121,7 @@ def shown_on(page):
 
 def not_visual(found):
     """Each folder gets one of eight years and one of twelve photographers, at random."""
-    data, random = Collection(found, "corel5k"), np.random.default_rng(found.planting_seed)
+    data = Collection(found, "corel5k")
     years = [str(year) for year in range(2016, 2024)]
     people = [
         f"{first} {last}"
@@ -124,25 +129,33 @@ def not_visual(found):
         for last in ("Meyer", "Okafor", "Rossi")
     ]
     folders = sorted({Path(image).parent for image in data.train})
-    planted = {folder: [random.choice(years), random.choice(people)] for folder in folders}
     data.fit(data.train)
     plain = data.precision_and_recall(data.annotate(data.test, "test"))[1]
-    trained = data.fit({i: tags + planted[Path(i).parent] for i, tags in data.train.items()})
-    given, fake = data.annotate(data.test, "test"), {*years, *people}
-    report(
-        "not visual",
-        planted_share=sum(tag in fake for _, tag in given) / max(1, len(given)),
-        recall_without_planting=plain,
-        recall_lost=plain - data.precision_and_recall(given)[1],
-        planted_kept=sorted(set().union(*planted.values()) - set(trained["held_back"])),
-        real_held_back=sorted(set(trained["held_back"]) - fake),
-    )
+    for seed in range(1 if found.tiny else found.draws):
+        random = np.random.default_rng(seed)
+        planted = {folder: [random.choice(years), random.choice(people)] for folder in folders}
+        trained = data.fit({i: tags + planted[Path(i).parent] for i, tags in data.train.items()})
+        given, fake = data.annotate(data.test, "test"), {*years, *people}
+        report(
+            "not visual",
+            seed=seed,
+            planted_share=sum(tag in fake for _, tag in given) / max(1, len(given)),
+            recall_without_planting=plain,
+            recall_lost=plain - data.precision_and_recall(given)[1],
+            planted_kept=sorted(set().union(*planted.values()) - set(trained["held_back"])),
+            real_held_back=sorted(set(trained["held_back"]) - fake),
+        )
 
 
-PARTS = {"incomplete": incomplete, "rounds": rounds, "not-visual": not_visual}
+PARTS = {
+    "incomplete": incomplete,
+    "rounds": rounds,
+    "named-rounds": partial(rounds, every_name=True),
+    "not-visual": not_visual,
+}
 
 if __name__ == "__main__":
-    extra = {"stores": "", "on": "test", "draws": 3, "planting_seed": 0}
-    found = arguments(__doc__, list(PARTS), has_tiny=True, incomplete_on="mirflickr", **extra)
+    extra = {"stores": "", "on": "test", "draws": 3}
+    found = arguments(__doc__, list(PARTS), has_tiny=True, **extra)
     for part in with_stand_ins(found).only:
         PARTS[part](found)

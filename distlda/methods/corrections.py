@@ -23,7 +23,7 @@ DIMENSIONS = {
     "weights": ("landmark", "tag"),
 }
 # The prior variance of a correction, in log-odds: near an image, and for a tag as a whole.
-_VARIANCE, _TAG_VARIANCE, _SHARPNESS = 6.0, 0.3, 2.0
+_VARIANCE, _TAG_VARIANCE, _SHARPNESS = 4.0, 0.3, 2.0
 # How much of a correction carries over to a tag whose scores always move with it.
 _SHARED = 0.5
 _VERDICTS_AT_ONCE, _NEWTON_STEPS, _LEAST_CURVATURE = 2500, 8, 0.05
