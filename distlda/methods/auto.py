@@ -41,8 +41,7 @@ class Auto(Blend):
         return super().member_settings(member, fixed)
 
     def may_skip_second(self, settings: Any, size: Size) -> bool:
-        is_open = settings.blend is None and not settings.all_images
-        return is_open and size.is_sampled and not size.has_names
+        return settings.blend is None and not settings.all_images and not size.has_names
 
     def needs_first(self, settings: Any, size: Size, report: dict[str, Any]) -> bool:
         """Beside names that describe most tags, csGM-LDA adds nothing for its time."""

@@ -17,6 +17,7 @@ from distlda.storage.arrays import Arrays
 from distlda.training.calibration import calibrate
 from distlda.training.fitted import Fitted, held_out_scores
 from distlda.training.sample import Sample
+from distlda.training.stages import has_stages
 
 # A weight other than the usual one must gain this over the root of the number of true tags: on a
 # small set, the member with more settings chosen on the same folds looks better than it is.
@@ -24,7 +25,7 @@ SURE_GAIN = 0.6
 # csGM-LDA raises F1 and can lower mAP. A weight that costs more than this is a last resort.
 MAP_GIVEN_UP = 0.002
 # A member with less than this share of the other's accuracy on the sample is not worth its pass.
-FAR_BEHIND = 0.6
+FAR_BEHIND = 0.75
 
 
 def fit_blend(
@@ -37,7 +38,8 @@ def fit_blend(
     searched_accuracy: Callable[[str], float],
 ) -> Fitted:
     names, has_examples = list(method.MEMBERS), size.tag_images > 0
-    first = fit_member(names[0]) if method.may_skip_second(given, size) else None
+    may_skip = has_stages(size) and method.may_skip_second(given, size)
+    first = fit_member(names[0]) if may_skip else None
     if first and searched_accuracy(names[1]) < FAR_BEHIND * searched_accuracy(names[0]):
         alone = given.having(**dict(first.settings), blend=0.0).filled()
         return Fitted(

@@ -26,6 +26,10 @@ LEAST_GAIN = 0.002
 RARE_ONE_IN = 2000
 
 
+def has_stages(size: Size) -> bool:
+    return size.images >= 2 * FIRST_STAGE_IMAGES
+
+
 class Stages:
     """The shares of the images that are still to be fitted. A killed run goes on from its last."""
 
