@@ -21,8 +21,8 @@ def compare_rankings(
         for s in (live, new)
     )
     rows = [
-        {"tag": tag, "images": int(true.sum()), **_change(*both, "ap")}
-        for tag, true, *both in zip(tags, truth.T, before, after, strict=True)
+        {"tag": tag, "images": int(true.sum()), **_change(old, own, "ap")}
+        for tag, true, old, own in zip(tags, truth.T, before, after, strict=True)
     ]
     overall = _change(before.mean(axis=0), after.mean(axis=0), "map")
     return overall | {"by_tag": sorted(rows, key=lambda row: row["change"])}

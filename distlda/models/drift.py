@@ -46,7 +46,7 @@ class Sighting(NamedTuple):
         return cls(images, _count(given), float(likeness.unlikeness.sum()), *counts)
 
     def plus(self, other: "Sighting") -> "Sighting":
-        return Sighting(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[operator,arg-type]
+        return Sighting(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[operator]
 
 
 def _count(tags: pa.ChunkedArray) -> Counter[str]:

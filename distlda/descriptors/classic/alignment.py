@@ -42,7 +42,7 @@ def _align(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         ]
         warp[:, 2] *= 2
         with suppress(cv2.error):  # It raises where the two have nothing in common.
-            warp = cv2.findTransformECC(*small, warp.copy(), cv2.MOTION_AFFINE, _STOP, None, 3)[1]
+            _, warp = cv2.findTransformECC(*small, warp.copy(), cv2.MOTION_AFFINE, _STOP, None, 3)  # type: ignore[call-overload]
     return warp
 
 
