@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from benchmarks.accuracy import SETS, load
 from benchmarks.generated import esp_table
@@ -24,7 +25,6 @@ from benchmarks.harness import (
 )
 from distlda.methods.data import tag_matrix
 
-REPEATS = 3
 PROBE = """
 import sys, time, numpy
 from benchmarks import probe
@@ -55,7 +55,7 @@ def training(found):
         def train(*options, store=store, model=model):
             return command("train", store, fresh(model), *flags(found.encoder), *options)["wall"]
 
-        seconds = float(np.median([train() for _ in range(1 if found.tiny else REPEATS)]))
+        seconds = float(np.median([train() for _ in range(1 if found.tiny else found.repeats)]))
         first = train("--tags-file", new_names)
         probe, its_fit = time_probe(data, "tag_by_tag")
         report(
@@ -80,9 +80,12 @@ def scoring(found):
     edges = np.cumsum([0, taught, judged, tagged]).tolist()
     tables = {}
     for name, first, last in zip(("taught", "judged", "tagged"), edges, edges[1:], strict=False):
-        tables[name] = found.work / f"{name}-{width}.table"
-        if not tables[name].exists():
-            esp_table(found.data, tables[name], range(first, last), width, tags)
+        tables[name] = found.work / f"{name}-{width}.parquet"
+        if not tables[name].exists():  # The earlier release reads only single files.
+            parts = esp_table(found.data, found.work / "parts", range(first, last), width, tags)
+            options = {"row_group_size": 16_384, "compression": "none", "use_dictionary": False}
+            pq.write_table(pq.read_table(parts), tables[name], **options)
+            fresh(parts)
 
     figures = {}
     for release, code in (
@@ -100,7 +103,7 @@ def scoring(found):
             command("ingest", tables["tagged"], store, **where)
         seconds = [
             command("annotate", model, store, fresh(out), **where)["wall"]
-            for _ in range(1 if found.tiny else REPEATS)
+            for _ in range(1 if found.tiny else found.repeats)
         ]
         accuracy = command("evaluate", model, tables["judged"], **where)["map"]
         figures[release] = float(np.median(seconds))
@@ -111,7 +114,7 @@ def scoring(found):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (training, scoring)}
-    given = arguments(__doc__, list(parts), True, stores="", width=768)
+    given = arguments(__doc__, list(parts), True, stores="", width=768, repeats=3)
     with_stand_ins(given, reads_names=True)
     for part in given.only:
         parts[part](given)
