@@ -34,9 +34,12 @@ class Tagger:
         self._corrections = model.get(CORRECTIONS)
 
     def log_odds(self, features: Block) -> np.ndarray:
-        """Of each tag by itself, before any guard."""
-        logits = self._calibration.logits(self._score(pull_in(features, self._guards)))
-        return logits + correct(self._corrections, features) if self._corrections else logits
+        """Of each tag by itself, whether or not it was learnt and the images are familiar."""
+        return self._log_odds(pull_in(features, self._guards))
+
+    def _log_odds(self, fenced: Block) -> np.ndarray:
+        logits = self._calibration.logits(self._score(fenced))
+        return logits + correct(self._corrections, fenced) if self._corrections else logits
 
     def __call__(self, features: Block) -> np.ndarray:
         return self.with_likeness(features)[0]
@@ -48,7 +51,7 @@ class Tagger:
         step = max(1, min(4096, SCORES_AT_ONCE // self._tags))
         for start in range(0, len(scores), step):
             some, own = pull_in(features[start : start + step], self._guards), scores[start:][:step]
-            own[:] = self._calibration.from_logits(self.log_odds(features[start : start + step]))
+            own[:] = self._calibration.from_logits(self._log_odds(some))
             if self._familiarity is not None:
                 measured.append(measure_likeness(self._familiarity, some))
                 withhold_trust(own, self._familiarity, measured[-1], is_exclusive / self._tags)

@@ -15,6 +15,7 @@ from distlda.methods.sphere import fit_sphere, on_sphere
 from distlda.sources.tags import tag_key
 from distlda.storage.arrays import Arrays
 from distlda.storage.snapshots import ROWS_AT_ONCE, Partition, StoredRows
+from distlda.training.data import SAMPLE_ROWS
 from distlda.training.fitting import Trained
 from distlda.training.sample import Sample
 
@@ -53,7 +54,10 @@ def find_held_back(
     if trained.held_out is None or trained.calibration.is_exclusive:
         return dates
     limit = task(_last_drawn, trained.sample)
-    partitions = rows.partitions(ROWS_AT_ONCE, tagged_only=True)
+    # A large set whose parts all begin and end in one folder is not worth reading for its folders.
+    ends = {_folder_of(name) for part in rows.parts for name in (part.first, part.last)}
+    is_flat = len(ends) == 1 and rows.count(tagged_only=True) > SAMPLE_ROWS
+    partitions = [] if is_flat else rows.partitions(ROWS_AT_ONCE, tagged_only=True)
     folders = [task(_folders, limit, partition=p, seed=seed) for p in partitions]
     return engine.compute(task(_judge, trained.sample, trained.held_out, *folders, dates=dates))[0]
 
@@ -68,8 +72,11 @@ def _folders(share: float, partition: Partition, seed: int) -> dict[int, str]:
     identity = identities_of_images(table, seed)
     is_drawn = in_sample(identity, share)
     names = table["image"].filter(is_drawn).to_pylist()
-    places = (name.replace("\\", "/").rpartition("/")[0] for name in names)
-    return dict(zip(identity[is_drawn].tolist(), places, strict=True))
+    return dict(zip(identity[is_drawn].tolist(), map(_folder_of, names), strict=True))
+
+
+def _folder_of(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[0]
 
 
 def _judge(
@@ -79,7 +86,7 @@ def _judge(
     dates: np.ndarray,
 ) -> np.ndarray:
     folder_of = {identity: place for some in folders for identity, place in some.items()}
-    places = [folder_of.get(identity) for identity in sample.rows.identity.tolist()]
+    places = [folder_of.get(n) if folders else "" for n in sample.rows.identity.tolist()]
     known = np.array([place is not None for place in places])
     names, folder = np.unique([p for p in places if p is not None], return_inverse=True)
     labels = sample.rows.tags[known]

@@ -211,9 +211,10 @@ def looks_incomplete(sample: Sample, held_out: Arrays, tags: np.ndarray) -> bool
 
     A weak model's surest tags are often wrong too, but its less sure ones are then far worse.
     """
-    truth = sample.rows.tags[held_out["held_rows"]]
+    some = slice(SCORES_AT_ONCE // len(tags))
+    truth = sample.rows.tags[held_out["held_rows"][some]]
     tags = tags & (truth.sum(axis=0) > 0)
-    scores, truth = held_out["held_scores"][:, tags], truth[:, tags]
+    scores, truth = held_out["held_scores"][some, tags], truth[:, tags]
     if truth.nnz < _LEAST_LABELS:
         return False
     true_scores = scores[truth.nonzero()]

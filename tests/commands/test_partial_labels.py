@@ -225,3 +225,18 @@ def test_holdout_keeps_bursts_together_and_out_of_the_model(tmp_path):
     assert distlda.evaluate(tmp_path / "model", source)["trained_on"] == 300 - held["images"]
     with pytest.raises(distlda.DistldaError, match="keeps out 300 of 300"):
         train(source, tmp_path / "model", holdout=1)
+
+
+@pytest.mark.slow
+def test_a_topic_model_takes_all_of_it_at_once(tmp_path):
+    photos = stores.library(tmp_path / "photos", range(90))
+    source = stores.manifest(tmp_path / "m.csv", photos, range(60))
+    rows = [(f"photos/{n:04d}.png", "red", "no") for n in range(60, 84, 3)]
+    options = {"descriptor": "colour", "method": "csgm-lda", "settings": {"topics": 3}}
+    options |= {"labels": "incomplete", "holdout": 0.2}
+    distlda.train(source, tmp_path / "before", **options)
+    decisions = write_decisions(tmp_path / "d.csv", *rows)
+    distlda.train(source, tmp_path / "after", decisions=decisions, **options)
+    before, after = (scores_of(tmp_path / model, photos) for model in ("before", "after"))
+    assert after["0087.png", "red"] < before["0087.png", "red"] - 0.1
+    assert after["0088.png", "green"] == pytest.approx(before["0088.png", "green"], abs=0.01)
