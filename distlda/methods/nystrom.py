@@ -5,7 +5,7 @@ the rest is approximated on landmarks. An image's *basis* is its point on the sp
 that rest against each landmark. The landmarks are in order of use, so any first few make a model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -104,15 +104,21 @@ def solve(
 
 def _factorise(start: Arrays, products: np.ndarray, ridge: float, sharpness: float) -> np.ndarray:
     """The packed lower Cholesky factor of the products plus the penalty."""
-    from scipy.linalg.lapack import dpftrf, dtrttf
+    from scipy.linalg.lapack import dpftrf
 
-    penalty = _penalty(start, sharpness)
-    size = len(penalty)
-    penalty *= ridge
+    size, matrix = len(start["landmarks"]) + start["linear_width"][0], products.copy()
     # The floor keeps rounding from making the matrix indefinite.
-    penalty.flat[:: size + 1] += max(ridge * _JITTER, np.spacing(products.max()) * size)
-    matrix, _ = dtrttf(penalty.T, uplo="L")
-    matrix += products
+    jitter = max(ridge * _JITTER, np.spacing(products.max()) * size)
+    # The packed form holds the first half of the columns, and above them the rest as rows.
+    half, odd = (size + 1) // 2, size % 2
+    packed = matrix.reshape(half, -1)
+    for at, row in enumerate(_penalty_rows(start, sharpness)):
+        row *= ridge
+        row[at] += jitter
+        if at < half:
+            packed[at, at + 1 - odd :] += row[at:]
+        else:
+            packed[at - half + odd, : at - half + 1] += row[half : at + 1]
     factor, failed = dpftrf(size, matrix, uplo="L", overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("The kernel's sums are not positive definite.")
@@ -164,14 +170,14 @@ def _scaled_basis(start: Arrays, rows: Rows, sharpness: float) -> np.ndarray:
     return basis
 
 
-def _penalty(start: Arrays, sharpness: float) -> np.ndarray:
+def _penalty_rows(start: Arrays, sharpness: float) -> Iterator[np.ndarray]:
+    """One at a time, because the whole matrix would not fit on a small worker."""
     linear, landmarks = start["linear_width"][0], start["landmarks"].astype(np.float64)
-    penalty = np.zeros((linear + len(landmarks),) * 2)
-    penalty[range(linear), range(linear)] = 1 / _slope(sharpness)
+    for at in range(linear):
+        yield np.eye(1, linear + len(landmarks), at)[0] / _slope(sharpness)
     for at in range(0, len(landmarks), _BAND):
-        cosines = landmarks[at : at + _BAND] @ landmarks.T
-        penalty[linear + at : linear + at + _BAND, linear:] = _rest(start, cosines, sharpness)
-    return penalty
+        band = _rest(start, landmarks[at : at + _BAND] @ landmarks.T, sharpness)
+        yield from np.pad(band, ((0, 0), (linear, 0)))
 
 
 def _row_scales(start: Arrays, rows: Rows) -> np.ndarray:

@@ -92,6 +92,8 @@ def _iterate(
             stages.go_on(report["held_out_accuracy"][report["kept_iteration"]], best)
         refits = method.refits(given, settings)
         final, best, settings, grown = _grow(engine, method, data, sample, fixed, stages, refits)
+        # Saved, so that a worker that is lost later costs a read and not the pass.
+        final, best = (saved.load(saved.save(groups)) for groups in (final, best))
         report |= grown
     else:
         # The best pass runs again, so that the held-out rows count too.

@@ -1,6 +1,7 @@
 """Left-out outputs against fits that really leave each family out."""
 
 import numpy as np
+import pytest
 from sklearn.kernel_ridge import KernelRidge
 
 from distlda.methods import nystrom
@@ -37,3 +38,19 @@ def test_the_solution_from_sums_leaves_each_family_out():
         model, points = solve(~out)[0], on_sphere(X[out], start)
         curved = np.exp(points @ model["landmarks"].T - 1) @ model["weights"]
         np.testing.assert_allclose(found[out], curved + points @ model["linear_weights"], atol=1e-3)
+
+
+@pytest.mark.parametrize("landmarks", [7, 8])
+def test_the_solution_from_sums_is_exact_if_every_row_is_a_landmark(landmarks):
+    """An odd and an even number are packed differently."""
+    rows = as_rows(X[:landmarks], Y[:landmarks])
+    start = fit_sphere(X) | {"tag_share": Y.mean(axis=0)}
+    start |= nystrom.choose_landmarks(rows, start, landmarks)
+    sums = nystrom.statistics(start, rows, lambda r: 1.0 * r.tags.toarray(), 1.0)
+    seen = Examples(rows, np.arange(landmarks), None, rows)
+    model, _ = nystrom.solve(start, sums, seen, lambda r: 1.0 * r.tags.toarray(), 0.2, 1.0)
+    points = on_sphere(X, start)
+    kernel = np.exp(points @ points[:landmarks].T - 1)
+    peer = KernelRidge(0.2, kernel="precomputed").fit(kernel[:landmarks], 1.0 * Y[:landmarks])
+    found = np.exp(points @ model["landmarks"].T - 1) @ model["weights"]
+    np.testing.assert_allclose(found, peer.predict(kernel), atol=1e-3)
