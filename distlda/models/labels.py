@@ -47,9 +47,17 @@ def changed(engine: Engine, rows: StoredRows, changes: dict[Part, Change], name:
     tasks = (task(_count, part=p, store=rows.store, change=c) for p, c in changes.items())
     made = {
         part: _ChangedPart(
-            short_name(part.name, name), *counts, part.first, part.last, stored=part, change=change
+            short_name(part.name, name),
+            own,
+            tagged,
+            part.first,
+            part.last,
+            stored=part,
+            change=change,
         )
-        for (part, change), counts in zip(changes.items(), engine.compute(*tasks), strict=True)
+        for (part, change), (own, tagged) in zip(
+            changes.items(), engine.compute(*tasks), strict=True
+        )
     }
     return replace(rows, parts=tuple(made.get(part, part) for part in rows.parts))
 
@@ -116,7 +124,10 @@ def find_labels(engine: Engine, plan: Plan, features: Features) -> Labels:
         )
         for part, own in ruled.items()
     }
-    tasks = (task(_sort_out, part=p, store=rows.store, change=c) for p, c in changes.items())
+    tasks = (
+        task(_sort_out, part=p, store=rows.store, change=changes[p], names=list(own))
+        for p, own in ruled.items()
+    )
     on_untagged, became_tagged = {}, set[str]()
     for (part, own), (untagged, new) in zip(ruled.items(), engine.compute(*tasks), strict=True):
         became_tagged.update(new)
@@ -154,10 +165,12 @@ def _apply(table: pa.Table, decisions: Decisions, joined: Collection[str]) -> pa
     return table.set_column(1, "tags", pa.array(tag_lists, TAG_LISTS))
 
 
-def _sort_out(part: Part, store: str, change: partial) -> tuple[list[str], list[str]]:
+def _sort_out(
+    part: Part, store: str, change: Change, names: list[str]
+) -> tuple[list[str], list[str]]:
     """Of the images with verdicts: those that are untagged after the change, and those it tags."""
     table = part.read(store)
-    table = table.filter(pc.is_in(table["image"], pa.array(change.keywords["decisions"])))
+    table = table.filter(pc.is_in(table["image"], pa.array(names)))
     before, after = is_tagged(table), is_tagged(change(table))
     return table["image"].filter(~after).to_pylist(), table["image"].filter(
         after & ~before

@@ -63,6 +63,7 @@ def teach(
             gaps = partial.Gaps(marks, is_incomplete, ~held_back & (data.tag_images > 0))
             again = Checkpoints(engine, f"{stage}-filled", dimensions_of(plan.method))
             trained = partial.train_again(engine, plan.name, data, settings, again, trained, gaps)
+        assert trained.held_out is not None
         unseen = task(
             unseen_scores,
             trained.sample,
