@@ -1,11 +1,15 @@
-"""LGUTV: accuracy, the channels, the factorisation, the neighbour graph, and growth."""
+"""LGUTV: accuracy, the channels, the factorisation, the neighbour graph, and growth.
+
+`--tiny` leaves out faiss and pynndescent.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
 import distlda
-from benchmarks.generated import crops
+from benchmarks.generated import crops, stand_in_data
 from benchmarks.harness import arguments, command, fresh, report, settings, timed
 from benchmarks.scale import limited_workers
 from distlda.descriptors.lgutv import fitting, tucker
@@ -30,7 +34,8 @@ RANKS = (8, 4, 4)
 
 def pixel_store(found, split="train"):
     store = found.work / f"lgutv-{split}.store"
-    command("ingest", found.data / f"corel5k/{split}.csv", store, "--descriptor", "lgutv")
+    small = {"height": 32, "width": 48} if found.tiny else {}
+    distlda.ingest(found.data / f"corel5k/{split}.csv", store, descriptor="lgutv", settings=small)
     return store
 
 
@@ -39,13 +44,13 @@ def corel(found):
     store, model = pixel_store(found), found.work / "lgutv-model-0"
     if not model.exists():
         command("train", store, model)
-    arrays = read_group(ModelFolder(str(model)).open().part_urls["descriptor"])
+    arrays = read_group(ModelFolder(str(model)).open().group_urls["descriptor"])
     return distlda.open_store(store)["features"].values, scaling_of(arrays), bases_of(arrays)
 
 
 def accuracy(found):
     train, test = pixel_store(found), pixel_store(found, "test")
-    for number, (variant, values) in enumerate(VARIANTS.items()):
+    for number, (variant, values) in enumerate(list(VARIANTS.items())[: 1 if found.tiny else None]):
         model = fresh(found.work / f"lgutv-model-{number}")
         trained = command("train", train, model, "--method", "csgm-lda", *settings(**values))
         judged = command("evaluate", model, test)
@@ -74,7 +79,7 @@ def factorisation(found):
     from tensorly.decomposition import partial_tucker
 
     pixels, scaling, _ = corel(found)
-    pixels = pixels[::5]
+    pixels = pixels if found.tiny else pixels[::5]
     tensors = np.array([scaling.tensor(image) for image in pixels])
     total = sum(np.square(tensor, dtype=np.float64).sum() for tensor in tensors)
 
@@ -109,23 +114,16 @@ def factorisation(found):
 
 def neighbours(found):
     """On the first group's cores of 200,000 generated pictures: shifted blends of two photos."""
-    import faiss
-    import pynndescent
-
-    cached = found.work / "lgutv-points.npy"
+    cached, count = found.work / "lgutv-points.npy", 500 if found.tiny else 200_000
     if not cached.exists():
         pixels, scaling, bases = corel(found)
         rng = np.random.default_rng(0)
         views = [np.roll(pixels, shift, axis=(1, 2)) for shift in ((0, 0), (6, 20))]
         cores = np.concatenate([describe(view, scaling, bases[:1]) for view in views])
-        share = rng.uniform(0.5, 1, (200_000, 1)).astype(np.float32)
-        np.save(
-            cached, share * rng.choice(cores, 200_000) + (1 - share) * rng.choice(cores, 200_000)
-        )
+        share = rng.uniform(0.5, 1, (count, 1)).astype(np.float32)
+        np.save(cached, share * rng.choice(cores, count) + (1 - share) * rng.choice(cores, count))
     points = np.load(cached)
-    exact = faiss.IndexFlatL2(128)
-    exact.add(points)
-    true = exact.search(points[::100], 11)[1][:, 1:]
+    true = NearestNeighbors(n_neighbors=11).fit(points).kneighbors(points[::100])[1][:, 1:]
 
     def recall(index):
         return float((index[:, :, None] == true[:, None]).any(axis=1).mean())
@@ -137,10 +135,14 @@ def neighbours(found):
             .rows
         )
 
-    ours(25_000)
+    ours(count // 8)
     seconds, index = timed(lambda: ours(len(points)), 3)
     wanted = recall(index[::100])
     report("neighbours", seconds=seconds, recall=wanted)
+    if found.tiny:
+        return
+    import faiss
+    import pynndescent
 
     def rival(name, peer, found_recall):
         report(name, seconds=peer, recall=found_recall, ratio=peer / seconds)
@@ -158,18 +160,18 @@ def neighbours(found):
         searching, (_, index) = timed(lambda b=built: b.search(points, 11))
         rival(f"faiss {factory}, {knob} {value}", building + searching, recall(index[::100]))
     pynndescent.NNDescent(points[:5000], n_neighbors=11, n_jobs=2)
-    for count in (11, 15, 20, 30):
+    for degree in (11, 15, 20, 30):
         peer, graph = timed(
-            lambda k=count: pynndescent.NNDescent(points, n_neighbors=k, n_jobs=2).neighbor_graph
+            lambda k=degree: pynndescent.NNDescent(points, n_neighbors=k, n_jobs=2).neighbor_graph
         )
-        rival(f"pynndescent, {count} neighbours", peer, reached := recall(graph[0][::100, :11]))
+        rival(f"pynndescent, {degree} neighbours", peer, reached := recall(graph[0][::100, :11]))
         if reached >= wanted - 0.005:
             break
 
 
 def growth(found):
     seconds = []
-    for count in (5000, 50_000):
+    for count in (20,) if found.tiny else (5000, 50_000):
         store = found.work / f"lgutv-{count}.store"
         command(
             "ingest",
@@ -185,13 +187,15 @@ def growth(found):
             )
         seconds.append(trained["seconds"]["descriptor"])
         report(f"fit on {count:,}", fit_seconds=seconds[-1], wall=trained["wall"], **figures)
-    report("ten times the images", ratio=seconds[1] / seconds[0])
+    report("ten times the images", ratio=seconds[-1] / seconds[0])
 
 
 if __name__ == "__main__":
     parts = {
         part.__name__: part for part in (accuracy, channels, factorisation, neighbours, growth)
     }
-    found = arguments(__doc__, list(parts))
+    found = arguments(__doc__, list(parts), has_tiny=True)
+    if found.tiny:
+        found.data = stand_in_data(found.work / "data")
     for name in found.only:
         parts[name](found)
