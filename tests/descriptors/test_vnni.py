@@ -28,34 +28,32 @@ def build(name, folder, width=128, **settings):
     return descriptor.build(name, str(folder), registry.parse_settings(name, settings))
 
 
-def test_a_product_is_exact_up_to_the_largest_operands():
+@pytest.mark.parametrize("height", range(6, 13))
+def test_a_product_is_exact_up_to_the_largest_operands(height):
     rng = np.random.default_rng(0)
-    rows = rng.integers(256, size=(12, 192), dtype=np.uint8)
+    rows = rng.integers(256, size=(height, 192), dtype=np.uint8)
     weights = rng.integers(-127, 128, size=(192, 128), dtype=np.int8)
     rows[0], weights[:, 0], weights[:, 1] = 255, 127, -127
-    steps, scale, bias = (rng.random(size, np.float32) for size in (12, 128, 128))
-    out = np.empty((12, 128), np.float32)
+    steps, scale, bias = (rng.random(size, np.float32) for size in (height, 128, 128))
+    out = np.zeros((height + 6, 128), np.float32)
     product = Product.of(weights, scale, bias, zero=20, room=np.empty(weights.size, np.int8))
     kernels.multiply(rows, steps, *product, out, 0)
     expected = (rows - 20.0) @ weights * steps[:, None] * scale + bias
-    np.testing.assert_allclose(out, expected, rtol=1e-6)
+    np.testing.assert_allclose(out, np.pad(expected, ((0, 6), (0, 0))), rtol=1e-6)
 
 
 @pytest.mark.parametrize("tokens", [49, 64, 197])
 @pytest.mark.parametrize("flat", [False, True])
 def test_attention_agrees_with_numpy(tokens, flat):
     """Where all values are equal, the sums come nearest to overflowing."""
-    own = head_buffers(tokens)
-    rows = len(own.scores)
-    projected = 2 * np.random.default_rng(0).standard_normal((rows, 3 * 128), np.float32)
+    projected = 2 * np.random.default_rng(0).standard_normal((tokens, 3 * 128), np.float32)
     if flat:
         projected[:] = -3
-    projected[tokens:] = 1e6  # padding, which must count for nothing
-    mixed = np.empty((rows, 128), np.float32)
-    kernels.attend(projected, tokens, own, np.empty(rows, np.float32), mixed)
-    q, k, v = projected[:tokens].reshape(tokens, 3, 2, 64).transpose(1, 2, 0, 3)
+    mixed = np.empty((tokens, 128), np.float32)
+    kernels.attend(projected, head_buffers(tokens), np.empty(tokens, np.float32), mixed)
+    q, k, v = projected.reshape(tokens, 3, 2, 64).transpose(1, 2, 0, 3)
     expected = softmax(q @ k.swapaxes(1, 2) / 8, axis=-1) @ v
-    np.testing.assert_allclose(mixed[:tokens], np.hstack(expected), atol=0.01)
+    np.testing.assert_allclose(mixed, np.hstack(expected), atol=0.01)
 
 
 @pytest.mark.parametrize("activation", ["Gelu", "FastGelu"])

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 LANES = 16  # 32-bit words in a register
 # A tile's sums take 24 of the 32 registers, and its operands most of the rest.
 TILE_ROWS, PANEL = 6, 4 * LANES
+SHORT_ROWS = 4  # what 100 or 196 tokens leave for the last tile
 
 _WORD, _FLOAT = ir.IntType(32), ir.FloatType()
 _WORDS, _FLOATS = ir.VectorType(_WORD, LANES), ir.VectorType(_FLOAT, LANES)
@@ -42,8 +43,8 @@ def _larger(_: Any, a: Any, b: Any) -> Any:
     return types.float32(types.float32, types.float32), write
 
 
-def _tile(registers: int) -> Any:
-    """Of `kernels.multiply`: TILE_ROWS rows from `top`, and these registers' columns from `left`.
+def _tile(height: int, registers: int) -> Any:
+    """Of `kernels.multiply`: `height` rows from `top`, and these registers' columns from `left`.
 
     Meanwhile it fetches weights into the cache: from the address `ahead`, `pace` bytes a step.
     """
@@ -55,7 +56,7 @@ def _tile(registers: int) -> Any:
         )
         top, left, out_left, ahead, pace = given[5:]
         index, dot = top.type, _DOTS[signature.args[0].dtype]
-        places = [(row, at * LANES) for row in range(TILE_ROWS) for at in range(registers)]
+        places = [(row, at * LANES) for row in range(height) for at in range(registers)]
 
         def word(array: Any, row: Any, column: Any) -> Any:
             start = builder.mul(row, builder.extract_value(array.strides, 0))
@@ -108,4 +109,5 @@ def _tile(registers: int) -> Any:
 
 
 larger: Any = intrinsic(_larger)
-wide_tile, narrow_tile = _tile(PANEL // LANES), _tile(1)
+whole_tile, short_tile = (_tile(height, PANEL // LANES) for height in (TILE_ROWS, SHORT_ROWS))
+narrow_tile = _tile(TILE_ROWS, 1)

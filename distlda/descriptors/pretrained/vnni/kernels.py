@@ -1,6 +1,6 @@
 """The steps of a transformer's layer. Each overwrites its last arguments, and allocates nothing.
 
-Values are float32 (rows, columns), with rows in whole tiles. Rounding is as in arithmetic.py.
+Values are float32 (tokens, columns), with at least TILE_ROWS tokens. Rounding is as in arithmetic.py.
 """
 
 from typing import Any, NamedTuple
@@ -10,10 +10,12 @@ import numpy as np
 from distlda.descriptors.pretrained.vnni.instructions import (
     LANES,
     PANEL,
+    SHORT_ROWS,
     TILE_ROWS,
     larger,
     narrow_tile,
-    wide_tile,
+    short_tile,
+    whole_tile,
 )
 from distlda.engine.jit import kernel
 
@@ -38,15 +40,22 @@ def multiply(
     columns, words, size = terms.shape[1], panels.shape[1], panels.strides[0]
     # Weights come from main memory, so the tiles of one panel share the fetching of the next.
     pace = -(-4 * PANEL * TILE_ROWS // len(rows))
-    whole = columns - columns % PANEL
+    whole, last = columns - columns % PANEL, len(rows) - TILE_ROWS
     for left in range(0, whole, PANEL):
-        ahead = np.intp(panels.ctypes.data) + (left // PANEL + 1) * size
+        ahead, to = np.intp(panels.ctypes.data) + (left // PANEL + 1) * size, out_left + left
         for top in range(0, len(rows), TILE_ROWS):
-            wide_tile(rows, steps, panels, terms, out, top, left, out_left + left, ahead, pace)
+            # A last tile may overlap the one before it, and then writes the same values again.
+            if len(rows) - top > SHORT_ROWS:
+                whole_tile(rows, steps, panels, terms, out, min(top, last), left, to, ahead, pace)
+            else:
+                low = len(rows) - SHORT_ROWS
+                short_tile(rows, steps, panels, terms, out, low, left, to, ahead, pace)
             ahead += words * pace
     for left in range(whole, columns, LANES):
         for top in range(0, len(rows), TILE_ROWS):
-            narrow_tile(rows, steps, panels, terms, out, top, left, out_left + left, 0, 0)
+            narrow_tile(
+                rows, steps, panels, terms, out, min(top, last), left, out_left + left, 0, 0
+            )
 
 
 @kernel
@@ -121,16 +130,16 @@ def activate_and_round(
 
 
 @kernel
-def _round_head(x: Array, left: Any, tokens: int, most: int, peaks: Array, shorts: Array) -> Any:
+def _round_head(x: Array, left: Any, most: int, peaks: Array, shorts: Array) -> Any:
     """One head's columns as int16, up to `most`. Returns their step."""
     # With a signed index, numba would check each for counting from the end.
     left = np.uintp(left)
     peaks[:] = 1e-12
-    for row in range(tokens):
+    for row in range(len(x)):
         for at in range(np.uintp(HEAD)):
             peaks[at] = larger(peaks[at], abs(x[row, left + at]))
     factor = f32(most) / peaks.max()
-    for row in range(tokens):
+    for row in range(len(x)):
         for at in range(np.uintp(HEAD)):
             shorts[row, at] = _whole(x[row, left + at] * factor)
     return f32(1) / factor
@@ -154,32 +163,32 @@ def _softmax(scores: Array, shares: Array) -> None:
 class HeadBuffers(NamedTuple):
     """For one head at a time. Keys and values are laid out as `multiply`'s panels."""
 
-    shorts: Array  # int16 (rows, HEAD): the keys, the queries and the values in turn
+    shorts: Array  # int16 (tokens + 1, HEAD): the keys, the queries and the values in turn
     peaks: Array  # (HEAD,): the largest of each column
     keys: Array
     key_terms: Array
-    scores: Array  # (rows, keys)
+    scores: Array  # (tokens, keys with their padding)
     shares: Array  # the same, as int16
     values: Array
     value_terms: Array
 
 
 @kernel
-def attend(projected: Array, tokens: int, own: HeadBuffers, steps: Array, mixed: Array) -> None:
+def attend(projected: Array, own: HeadBuffers, steps: Array, mixed: Array) -> None:
     """Multi-head attention in int16. `projected` is the queries, keys and values side by side."""
-    width, shorts = mixed.shape[1], own.shorts
+    (tokens, width), shorts = mixed.shape, own.shorts
     words, keys, values = shorts.view(np.int32), own.keys, own.values
     for left in range(0, width, HEAD):
-        step = _round_head(projected, width + left, tokens, _MOST_QUERY, own.peaks, shorts)
+        step = _round_head(projected, width + left, _MOST_QUERY, own.peaks, shorts)
         for token in range(tokens):
             for word in range(HEAD // 2):
                 keys[token // PANEL, word, token % PANEL] = words[token, word]
-        step *= _round_head(projected, left, tokens, _MOST_QUERY, own.peaks, shorts)
+        step *= _round_head(projected, left, _MOST_QUERY, own.peaks, shorts)
         steps[:] = step * _TO_POWERS_OF_TWO
-        multiply(shorts, steps, keys, own.key_terms, own.scores, 0)
+        multiply(shorts[:tokens], steps, keys, own.key_terms, own.scores, 0)
         _softmax(own.scores, own.shares)
 
-        step = _round_head(projected, 2 * width + left, tokens, _MOST_SHORT, own.peaks, shorts)
+        step = _round_head(projected, 2 * width + left, _MOST_SHORT, own.peaks, shorts)
         for pair in range(values.shape[1]):
             for at in range(HEAD):
                 low, high = np.uint16(shorts[2 * pair, at]), shorts[2 * pair + 1, at]

@@ -54,26 +54,25 @@ class Layer(NamedTuple):
 
 
 def head_buffers(tokens: int) -> kernels.HeadBuffers:
-    rows, keys = -(-tokens // TILE_ROWS) * TILE_ROWS, -(-tokens // LANES) * LANES
+    keys = -(-tokens // LANES) * LANES
     key_terms, value_terms = aligned(3, keys), aligned(3, kernels.HEAD)
     key_terms[1] = value_terms[1] = 1
     key_terms[2, tokens:] = -1e30  # No token attends to the padding.
     return kernels.HeadBuffers(
-        shorts=aligned(rows, kernels.HEAD, dtype=np.int16),
+        shorts=aligned(tokens + 1, kernels.HEAD, dtype=np.int16),
         peaks=aligned(kernels.HEAD),
         keys=aligned(-(-keys // PANEL), kernels.HEAD // 2, PANEL, dtype=np.int32),
         key_terms=key_terms,
-        scores=aligned(rows, keys),
-        shares=aligned(rows, keys, dtype=np.int16),
+        scores=aligned(tokens, keys),
+        shares=aligned(tokens, keys, dtype=np.int16),
         values=aligned(1, -(-tokens // 2), PANEL, dtype=np.int32),
         value_terms=value_terms,
     )
 
 
 class _Buffers:
-    def __init__(self, tokens: int, width: int, hidden: int) -> None:
-        self.head = head_buffers(tokens)
-        rows = len(self.head.scores)
+    def __init__(self, rows: int, width: int, hidden: int) -> None:
+        self.head = head_buffers(rows)
         self.x, self.added, self.steps = aligned(rows, width), aligned(rows, width), aligned(rows)
         self.projected, self.hidden = aligned(rows, 3 * width), aligned(rows, hidden)
         self.rounded, self.activated = (aligned(rows, n, dtype=np.uint8) for n in (width, hidden))
@@ -90,21 +89,21 @@ class Layers:
 
     def run(self, x: np.ndarray) -> None:
         """Overwrites `x`, which is the tokens of one picture or one text."""
-        tokens, width = x.shape
+        assert len(x) >= TILE_ROWS
         try:
             own = self._idle.get_nowait()
         except Empty:
-            own = _Buffers(tokens, width, self._layers[0].mlp_in.terms.shape[1])
-        own.x[:tokens], own.x[tokens:], own.added[:] = x, 0, 0
+            own = _Buffers(len(x), x.shape[1], self._layers[0].mlp_in.terms.shape[1])
+        own.x[:], own.added[:] = x, 0
         for layer in self._layers:
-            self._attend(own, layer, tokens)
+            self._attend(own, layer)
             self._run_mlp(own, layer)
-        np.add(own.x[:tokens], own.added[:tokens], out=x)
+        np.add(own.x, own.added, out=x)
         self._idle.put(own)
 
-    def _attend(self, own: _Buffers, layer: Layer, tokens: int) -> None:
+    def _attend(self, own: _Buffers, layer: Layer) -> None:
         self._add_and_project(own, layer.attention_in, own.projected)
-        kernels.attend(own.projected, tokens, own.head, own.steps, own.added)
+        kernels.attend(own.projected, own.head, own.steps, own.added)
         kernels.round_signed(own.added, arithmetic.LEAST_SIGNED_STEP, own.rounded, own.steps)
         kernels.multiply(own.rounded, own.steps, *layer.attention_out, own.added, 0)
 
