@@ -2,19 +2,31 @@
 
 import csv
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.encoder import build, encode, manifest, options, peer_model, run_peer, weights
+import numpy as np
+
+from benchmarks.encoder import (
+    build,
+    encode,
+    few_photos,
+    manifest,
+    options,
+    peer_model,
+    photo_paths,
+    read_rows,
+    run_peer,
+    warm_up,
+)
 from benchmarks.generated import mixed_photos
 from benchmarks.harness import arguments, command, fresh, report, timed
 from distlda.descriptors.catalogue import DEFAULT
-from distlda.descriptors.pretrained.descriptor import from_graph
-from distlda.descriptors.text import embed_texts
-from distlda.storage.specs import DescriptorSpec
+from distlda.descriptors.pretrained import hub
+from distlda.descriptors.pretrained.descriptor import make_encoder
 
 
 def photos(found, count):
@@ -52,13 +64,25 @@ def flickr(found):
         peer_model(found, DEFAULT),
         found.work / "probe.npz",
     )
-    # The text tower is downloaded and built here, as the peer's network was, outside the timing.
-    spec = DescriptorSpec((build(found, DEFAULT)[0],))
-    embed_texts(spec, [f"warm-up {time.time()}"], weights(found, DEFAULT))
+    # Downloads, builds and compilation come first, as the peer's conversion did. Reading the
+    # tags' names is part of the job, so their cached vectors go.
+    warm_up(found, DEFAULT)
+    if not found.tiny:
+        lines = [
+            f"{path},{row['tags']}"
+            for path, row in zip(photo_paths(found), read_rows(found), strict=True)
+        ]
+        (some := found.work / "some.csv").write_text("\n".join(["image,tags", *lines[:40]]))
+        every_tag = {tag for row in read_rows(found) for tag in row["tags"].split(";")}
+        command("train", some, model, *chosen, "--tags", ",".join(filter(None, every_tag)))
+        command("annotate", model, few_photos(found), out)
+        shutil.rmtree(Path(hub.client().constants.HF_ASSETS_CACHE, "distlda/texts"))
 
-    def ours():
-        command("train", train, model, *chosen)
-        command("annotate", model, test, out)
+    trained = command("train", train, fresh(model), *chosen)
+    seconds = trained["wall"] + command("annotate", model, test, fresh(out))["wall"]
+    report("Flickr8k from photos to tags", seconds=seconds, training=trained["seconds"])
+    if network is None:
+        return
 
     def theirs():
         run_peer(found, "openvino_tagger", "train", network, train, probe)
@@ -66,7 +90,10 @@ def flickr(found):
             found, "openvino_tagger", "annotate", network, probe, test, found.work / "peer.csv"
         )
 
-    side_by_side("Flickr8k from photos to tags", ours, network and theirs, 1)
+    with_both, fits = timed(theirs)[0], np.load(probe)["seconds"].tolist()
+    for solver, fit in zip(("scikit-learn", "all tags at once"), fits, strict=True):
+        peer = with_both - sum(fits) + fit
+        report(f"OpenVINO and a probe, {solver}", seconds=peer, fit=fit, ratio=peer / seconds)
 
 
 def twenty(found):
@@ -94,7 +121,7 @@ def overhead(found):
     with open(many) as stream:
         sample = [many.parent / row["image"] for row in csv.DictReader(stream)][:200]
     spec, graph = build(found, DEFAULT)
-    encoder = from_graph(graph, "cpu", batch_size=1)
+    encoder = make_encoder(spec, graph, "cpu")
     seconds, _ = timed(lambda: encode(encoder, spec.encoding.size, sample))
     floor = seconds / len(sample) * summary["images"]
     report("bulk annotate", seconds=summary["wall"], above_the_floor=1 - floor / summary["wall"])

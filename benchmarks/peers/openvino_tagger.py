@@ -6,6 +6,7 @@ python -m benchmarks.peers.openvino_tagger annotate MODEL.xml PROBE.npz MANIFEST
 
 import csv
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,18 @@ def read(model, manifest):
 def train(model, manifest, probe):
     from sklearn.preprocessing import MultiLabelBinarizer
 
-    from benchmarks.probe import fit_probe
+    from benchmarks.probe import all_tags_at_once, fit_probe
 
     rows, features = read(model, manifest)
     tags = MultiLabelBinarizer()
     truth = tags.fit_transform([filter(None, row["tags"].split(";")) for row in rows])
-    np.savez(probe, weights=fit_probe(features, truth)[0], tags=tags.classes_.astype(str))
+    # By scikit-learn, and again by a quicker solver. The caller takes either's time off the whole.
+    started = time.perf_counter()
+    weights = fit_probe(features, truth)[0]
+    between = time.perf_counter()
+    fit_probe(features, truth, all_tags_at_once)
+    seconds = between - started, time.perf_counter() - between
+    np.savez(probe, weights=weights, tags=tags.classes_.astype(str), seconds=seconds)
 
 
 def annotate(model, probe, manifest, out):
