@@ -1,6 +1,6 @@
 """The steps of a transformer's layer. Each overwrites its last arguments, and allocates nothing.
 
-Values are float32 (tokens, columns), with at least TILE_ROWS tokens. Rounding is as in arithmetic.py.
+Values are float32 (tokens, columns), with TILE_ROWS tokens or more. arithmetic.py has the rounding.
 """
 
 from typing import Any, NamedTuple

@@ -51,6 +51,13 @@ def _read_layers(model: onnx.ModelProto, nodes: Nodes) -> Layers | None:
     constants = {constant.name: constant for constant in model.graph.initializer}
     by_kind = {node.op_type: node for node in nodes}
     products = [node for node in nodes if node.domain == OWN]
+    hidden, width = constants[by_kind["ActivatedLinear"].input[1]].dims
+    heads = helper.get_node_attr_value(by_kind["MultiHeadAttention"], "num_heads")
+    if width != heads * HEAD or hidden % PANEL:
+        return None
+    # In one array and in the order of their use, so that each product fetches the next one's start.
+    size = sum(math.prod(constants[node.input[1]].dims) for node in products)
+    free = aligned(size, dtype=np.int8)
 
     def read(*side_by_side: onnx.NodeProto, zero: int = 128) -> Product:
         nonlocal free
@@ -66,13 +73,6 @@ def _read_layers(model: onnx.ModelProto, nodes: Nodes) -> Layers | None:
             read(query, key, value), read(out), read(mlp_in), read(mlp_out, zero=NEGATIVE_LEVELS)
         )
 
-    hidden, width = constants[by_kind["ActivatedLinear"].input[1]].dims
-    heads = helper.get_node_attr_value(by_kind["MultiHeadAttention"], "num_heads")
-    if width != heads * HEAD or hidden % PANEL:
-        return None
-    # In one array and in the order of their use, so that each product fetches the next one's start.
-    size = sum(math.prod(constants[node.input[1]].dims) for node in products)
-    free = aligned(size, dtype=np.int8)
     return Layers(
         [layer(*products[at : at + 6]) for at in range(0, len(products), 6)],
         helper.get_node_attr_value(nodes[0], "epsilon"),
