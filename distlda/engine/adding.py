@@ -57,14 +57,17 @@ def add_up(
 def _link(
     add: Callable[..., Any], totals: list[Delayed] | None, terms: list[Delayed], columns: int
 ) -> list[Delayed]:
-    if totals is None:
-        return [task(_first, *terms, add=add, column=column) for column in range(columns)]
-    return [task(_next, total, *terms, add=add, column=at) for at, total in enumerate(totals)]
+    """Each column waits for the one before. An idle worker would steal a task that is ready and
+    waiting, and its terms with it.
+    """
+    links: list[Delayed] = []
+    for column in range(columns):
+        earlier = [] if totals is None else [totals[column]]
+        options = {"add": add, "column": column, "totals": len(earlier), "terms": len(terms)}
+        links.append(task(_next, *earlier, *terms, *links[-1:], **options))
+    return links
 
 
-def _first(*terms: Sequence[Any], add: Callable[..., Any], column: int) -> Any:
-    return add(*(term[column] for term in terms)) if len(terms) > 1 else terms[0][column]
-
-
-def _next(total: Any, *terms: Sequence[Any], add: Callable[..., Any], column: int) -> Any:
-    return add(total, *(term[column] for term in terms))
+def _next(*inputs: Any, add: Callable[..., Any], column: int, totals: int, terms: int) -> Any:
+    items = [*inputs[:totals], *(term[column] for term in inputs[totals : totals + terms])]
+    return add(*items) if len(items) > 1 else items[0]
