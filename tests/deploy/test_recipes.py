@@ -43,13 +43,9 @@ def test_the_example_jobs_run(s3, bucket, collection, weights, tmp_path):
         text = text.replace('command = "train"', f'command = "train"\nweights = "{weights}"')
         (tmp_path / "job.toml").write_text(text)
         summaries[name] = distlda.run(tmp_path / "job.toml")["steps"]
-    assert [step["computed"] for steps in summaries.values() for step in steps] == [
-        200,
-        40,
-        240,
-        0,
-        0,
-    ]
+    # The nightly job finds the 200 training photos in the model's store.
+    computed = [step["computed"] for steps in summaries.values() for step in steps]
+    assert computed == [200, 40, 40, 0, 0]
     assert distlda.info(f"{bucket}/tagging/tags")["model"] == summaries["retrain"][0]["model"]
     assert len({row[0] for row in read_result(f"{bucket}/tagging/tags")}) == 240
 

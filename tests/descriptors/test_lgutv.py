@@ -17,6 +17,7 @@ from distlda.descriptors.lgutv.graph_shift import find_mode
 from distlda.descriptors.lgutv.groups import affinity_graph, find_groups
 from distlda.descriptors.lgutv.projection import Scaling, X, Y, describe, half_residuals
 from distlda.engine.engine import Engine
+from distlda.engine.identity import identities_of_images
 from distlda.engine.neighbours.graph import nearest_neighbours
 from distlda.engine.tasks import constant, task
 from distlda.methods.tagger import Tagger
@@ -152,11 +153,15 @@ def test_modes_merge_into_groups_of_similar_size(groups):
 def test_training_and_annotation_give_an_image_the_same_descriptor(
     collection, tmp_path, monkeypatch
 ):
-    seen, read_rows, score = {}, training_set._read_group, Tagger.__call__
+    seen, read_rows, score = {}, training_set._read_group, Tagger.log_odds
 
-    def spy_on_training(vocabulary, group, **options):
-        rows = read_rows(vocabulary, group, **options)
-        seen.update(zip(group[0].read_index()["image"].to_pylist(), rows.features, strict=True))
+    def spy_on_training(*arguments, group, **options):
+        rows = read_rows(*arguments, group=group, **options)
+        if options["width"]:
+            table = group[0].read_rows()
+            identities = identities_of_images(table, options["seed"])
+            names = dict(zip(identities, table["image"].to_pylist(), strict=True))
+            seen.update(zip(map(names.get, rows.identity), rows.features, strict=True))
         return rows
 
     monkeypatch.setattr(training_set, "_read_group", spy_on_training)
@@ -168,7 +173,7 @@ def test_training_and_annotation_give_an_image_the_same_descriptor(
     assert distlda.evaluate(tmp_path / "model", collection / "test.csv")["map"] > 0.75
 
     scored = []
-    monkeypatch.setattr(Tagger, "__call__", lambda self, x: scored.append(x) or score(self, x))
+    monkeypatch.setattr(Tagger, "log_odds", lambda self, x: scored.append(x) or score(self, x))
     distlda.annotate(tmp_path / "model", collection / "images/train-007.png", tmp_path / "tags.csv")
     assert scored[0].shape == (1, 3 * 128)
     np.testing.assert_array_equal(scored[0][0], seen["images/train-007.png"])
