@@ -153,7 +153,7 @@ def test_modes_merge_into_groups_of_similar_size(groups):
 def test_training_and_annotation_give_an_image_the_same_descriptor(
     collection, tmp_path, monkeypatch
 ):
-    seen, read_rows, score = {}, training_set._read_group, Tagger.log_odds
+    seen, read_rows, score = {}, training_set._read_group, Tagger.with_likeness
 
     def spy_on_training(*arguments, group, **options):
         rows = read_rows(*arguments, group=group, **options)
@@ -173,7 +173,7 @@ def test_training_and_annotation_give_an_image_the_same_descriptor(
     assert distlda.evaluate(tmp_path / "model", collection / "test.csv")["map"] > 0.75
 
     scored = []
-    monkeypatch.setattr(Tagger, "log_odds", lambda self, x: scored.append(x) or score(self, x))
+    monkeypatch.setattr(Tagger, "with_likeness", lambda self, x: scored.append(x) or score(self, x))
     distlda.annotate(tmp_path / "model", collection / "images/train-007.png", tmp_path / "tags.csv")
     assert scored[0].shape == (1, 3 * 128)
     np.testing.assert_array_equal(scored[0][0], seen["images/train-007.png"])
