@@ -89,6 +89,7 @@ def test_a_tag_unknown_to_the_model_counts_against_it(collection, model, tmp_pat
     assert judged["map"] == pytest.approx(plain["map"] * 9 / 10)
 
 
+@pytest.mark.slow
 def test_workers_partitions_and_order_change_no_score(collection, weights, expected, tmp_path):
     shutil.copytree(collection / "images", tmp_path / "images")
     lines = (collection / "train.csv").read_text().splitlines()

@@ -35,6 +35,7 @@ def validate(program, *arguments, **options):
     return ran.stdout + ran.stderr
 
 
+@pytest.mark.slow
 def test_the_example_jobs_run(s3, bucket, collection, weights, tmp_path):
     s3.put(str(collection), f"{bucket}/photos", recursive=True)
     summaries = {}

@@ -179,6 +179,7 @@ def test_training_and_annotation_give_an_image_the_same_descriptor(
     np.testing.assert_array_equal(scored[0][0], seen["images/train-007.png"])
 
 
+@pytest.mark.slow
 def test_workers_and_order_change_no_score(collection, tmp_path):
     shutil.copytree(collection / "images", tmp_path / "images")
     lines = (collection / "train.csv").read_text().splitlines()

@@ -185,9 +185,8 @@ def test_frames_and_weighted_words_train_as_one(tmp_path):
 
     def accuracy(weights):
         settings = {"bag_weights": weights, "codewords": 16, "topics": 5}
-        distlda.train(
-            tmp_path / "train.parquet", tmp_path / "model", method="corr-lda", settings=settings
-        )
+        options = {"method": "corr-lda", "settings": settings, "force": True}
+        distlda.train(tmp_path / "train.parquet", tmp_path / "model", **options)
         return distlda.evaluate(tmp_path / "model", tmp_path / "test.parquet")["map"]
 
     assert accuracy("audio:0.5,social:2") > accuracy({"social": 0}) + 0.2

@@ -85,13 +85,11 @@ def test_shards_give_what_the_files_give(
     ]
 
 
-def test_only_a_changed_shard_is_read_again(weights, samples, tmp_path, monkeypatch):
+def test_only_a_changed_shard_is_read_again(weights, collection, samples, tmp_path, monkeypatch):
+    new = [(collection / f"images/test-00{number}.png").read_bytes() for number in range(2)]
     write_shards(tmp_path / "shards", samples, "txt")
     distlda.ingest(tmp_path / "shards", tmp_path / "store", weights=weights)
-    write_tar(
-        tmp_path / "shards/00001.tar",
-        {"../../a.png": samples[0][1], "b.png": b"", "c.png": samples[1][1]},
-    )
+    write_tar(tmp_path / "shards/00001.tar", {"../../a.png": new[0], "b.png": b"", "c.png": new[1]})
     scanned, scan = [], shards.read_members
     monkeypatch.setattr(shards, "read_members", lambda url: scanned.append(url) or scan(url))
     summary = distlda.ingest(tmp_path / "shards", tmp_path / "store", max_failures=1)
