@@ -35,6 +35,8 @@ def read_tags_file(url: str, encoding: str = "utf-8-sig") -> dict[str, str]:
     if "\0" in text.rstrip("\0"):
         raise DistldaError(f"{url} is not plain text. Save it as UTF-8, or add --encoding utf-16.")
     lines = io.StringIO(text.rstrip("\0\x1a"), newline=None).readlines()
+    # A list that was copied from a chat keeps its code fence.
+    lines = ["\n" if line.startswith("```") else line for line in lines]
     header = _find_header(lines)
     entries = _table_entries(lines, *header, url) if header else _list_entries(lines, url)
     return _collect(entries, url)

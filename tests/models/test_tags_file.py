@@ -22,8 +22,9 @@ def read(folder, text, encoding="utf-8"):
         'tag,description\nowl,\nSKU-17,"a red kettle, seen from the side"\nKäse\n,\n',
         "sep=;\nOurs\nDescription;Tag;\n;owl;\na red kettle, seen from the side;SKU-17;\n;Käse;",
         'id\tKeyword\tdescription\n1\towl\n2\tSKU-17\t"a red kettle,\nseen from the side"\n3\tKäse',
+        '```csv\ntag,description\nowl,\nSKU-17,"a red kettle, seen from the side"\nKäse,\n```\n',
     ],
-    ids=["list", "untidy", "tabs", "csv", "spreadsheet", "other columns"],
+    ids=["list", "untidy", "tabs", "csv", "spreadsheet", "other columns", "code fence"],
 )
 def test_files_as_people_save_them(tmp_path, text):
     assert read(tmp_path, text) == DESCRIBED
