@@ -72,6 +72,7 @@ def memory(found):
     model, peaks = fresh(found.work / "colour-model"), []
     few = crops(found.data, found.work / "crops-40", 40)
     distlda.train(few, model, descriptor="colour")
+    workers = () if found.tiny else ("--workers", 2)
     for images in (500, 1000) if found.tiny else (500_000, 5_000_000):
         inventory, out = fresh(found.work / "inventory"), fresh(found.work / "listed")
         numbers = np.arange(images + images // 100)
@@ -79,7 +80,8 @@ def memory(found):
         _plant_features(model, inventory, f"{out}.store")
         for day, listed in enumerate((numbers[numbers % 101 > 0], numbers), 2):
             write_inventory(inventory, listed, day)
-            run = command("annotate", model, inventory, out, "--top-k", 3)
+            # Workers at both sizes. Left to itself, the smaller would run inside the client.
+            run = command("annotate", model, inventory, out, "--top-k", 3, *workers)
             figures = {key: run[key] for key in ("images", "scored", "wall", "client_gb")}
             report("first run" if day == 2 else "night", **figures, stages=run["seconds"])
         peaks.append(run["client_gb"])

@@ -64,6 +64,10 @@ class OddsScorer:
         """Log-odds. Both sides are summed, since float32 cannot tell scores near 1 apart."""
         if len(self._live) == 1:
             return self._in_the_only_topic(v, temperature)
+        # Imported here, because a model of one topic need not load numba.
+        from distlda.methods.csgm_lda.odds_kernel import add_topic
+
+        scale, limit = np.float32(1 / temperature), np.float32(_LARGEST_LOGIT)
         weights = self.topic_weights(v, topic_temperature).T.copy()
         at_prior = v @ self._offset_weights
         present, absent = np.zeros_like(at_prior), np.zeros_like(at_prior)
@@ -71,14 +75,12 @@ class OddsScorer:
             rows = np.flatnonzero(weights[topic])
             if len(rows) == 0:
                 continue
-            x, odds = v[rows], at_prior[rows]
-            odds[:, tags] = x @ linear + np.square(x[:, curved]) @ quadratic
-            odds *= 1 / temperature
-            odds += self._constant[topic] / temperature + self._logit_pi[topic]
-            np.exp(np.clip(odds, -_LARGEST_LOGIT, _LARGEST_LOGIT, out=odds), out=odds)
-            share = weights[topic, rows, None] / (1 + odds)
-            absent[rows] += share
-            present[rows] += share * odds
+            x = v[rows]
+            live = x @ linear + np.square(x[:, curved]) @ quadratic
+            shift = self._constant[topic] * scale + self._logit_pi[topic]
+            add_topic(
+                rows, weights[topic], at_prior, tags, live, scale, shift, limit, present, absent
+            )
         return np.log(present / absent)
 
     def _in_the_only_topic(self, v: np.ndarray, temperature: float) -> np.ndarray:
