@@ -25,6 +25,7 @@ from benchmarks.harness import arguments, flags, fresh, peak_memory, report, tim
 from distlda.descriptors.catalogue import DEFAULT
 from distlda.descriptors.encoder import load_encoders
 from distlda.sources.decode import decode
+from distlda.storage.model import ModelFolder
 from distlda.storage.store import FeatureStore
 from tests.support.servers import S3Server
 
@@ -139,7 +140,11 @@ class Timer:
         self.time("annotate, nothing new", floor, "annotate", model, source, out, store=store)
         self.time("evaluate", floor, "evaluate", model, store)
         self.time("evaluate --report", floor, "evaluate", model, store, report=f"{out}.html")
-        self.time("search", lambda: read_all(out)[0], "search", out, "sky")
+        tag = ModelFolder(model).open().model["tags"][0]
+        self.time("search", floor, "search", out, tag)
+        self.time("review", floor, "review", out, f"{folder}/review.html")
+        self.time("duplicates", floor, "duplicates", source, store=store)
+        self.time("prune", floor, "prune", store)
         self.time("export", lambda: writing_floor(sidecars), "export", out, to=sidecars)
         self.time("info", lambda: read_all(f"{model}/arrays")[0], "info", model)
         self.time("tune", floor, "tune", store, folds=1, out=job, **ridge)
