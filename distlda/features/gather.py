@@ -27,7 +27,7 @@ from distlda.sources.parts import Listing
 from distlda.sources.reading import Reading
 from distlda.sources.tables.table import TablePiece, find_table
 from distlda.storage.folder import HEAD
-from distlda.storage.snapshots import Part, Snapshot, is_tagged
+from distlda.storage.snapshots import Part, Snapshot, is_tagged, write_exported
 from distlda.storage.store import FeatureStore
 
 
@@ -55,7 +55,7 @@ def _from_store(store: FeatureStore, wanted: Wanted, how: Gathering) -> Features
     _refuse_patterns(how.reading, "a store")
     rows = store.contents()
     wanted.check(store)
-    return _all_stored(store, store.url, rows.parts, how)
+    return replace(_all_stored(store, store.url, rows.parts, how), snapshots=store.snapshots)
 
 
 def _from_table(
@@ -116,6 +116,8 @@ def _from_images(
             store.describe(wanted.save(store.url))
 
     descriptor, previous = store.descriptor, store.previous(source, how.role)
+    if how.check:
+        how.check(engine, descriptor.spec, listing)
     share = untagged_share(how, descriptor.spec, total, tagged)
     with clock.stage("encode"):
         recover_receipts(engine, store)
@@ -157,6 +159,9 @@ def _commit(
     most_new = guards.check_new_failures(new_failed, new_failed + new_good, how.max_failures)
     most_new = None if how.force else most_new
     snapshot = Snapshot(source, how.role, features.rows.parts, new_good if most_new else None)
+    if listing := features.listing:
+        exported = write_exported(store.url, listing.exported)
+        snapshot = replace(snapshot, has_keywords=listing.has_keywords, exported=exported)
 
     # A command that reads tags has seen all that one that does not had seen.
     superseded = {how.role, "annotated"} if how.role == "tags" else {how.role}
@@ -165,7 +170,7 @@ def _commit(
     whole = whole_parts(engine, store.url, store.merged_parts) if len(snapshots) > 1 else []
     store.commit_snapshots(snapshots, merge_snapshots(engine, store.url, snapshots, whole))
     too_many = guards.check_failed_share(features.failed, features.images, how.max_failures)
-    return replace(features, objection=too_many or most_new)
+    return replace(features, snapshots=[snapshot], objection=too_many or most_new)
 
 
 def _unusable(features: Features) -> str | None:

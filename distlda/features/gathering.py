@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from distlda.engine.engine import Engine
 from distlda.sources.parts import Listing
 from distlda.sources.reading import Reading, TagUse
 from distlda.storage.cuts import hash_names
 from distlda.storage.descriptor import SavedDescriptor
-from distlda.storage.snapshots import Role, StoredRows
+from distlda.storage.snapshots import Role, Snapshot, StoredRows
 from distlda.storage.specs import DescriptorSpec
 
 FAILURES_NAMED = ["image", "cause"]
@@ -33,6 +34,8 @@ class Gathering:
     retry_failed: bool
     force: bool
     ruled: Sequence[str] = ()  # images with verdicts, which are encoded even if untagged
+    # Called before any image is encoded, and raises if what is to follow cannot be done.
+    check: Callable[[Engine, DescriptorSpec, Listing], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Features:
     untagged_share: float = 1.0  # the share of the untagged images that `is_drawn`
     store_id: str = ""
     listing: Listing | None = None  # of a source of images
+    snapshots: Sequence[Snapshot] = ()  # those that the rows come from
     seconds: dict[str, float] = field(default_factory=dict)
     objection: str | None = None  # why the run must end in failure
     is_committed: bool = True  # if not, the run must stop at once

@@ -56,7 +56,7 @@ def tag_folder(reader: FolderReader, listing: Listing, use: TagUse) -> Listing:
         listing.passed_over - beside.counts,
         " and ".join(origins),
         has_keywords=kinds[claims.XMP] + kinds[claims.EMBEDDED] > 0,
-        exported=[row for one in tagged for row in one.exported] if use == "needed" else (),
+        exported=[row for one in tagged for row in one.exported],
     )
     _report_problems(found, tagged, listing, use)
     for problem in metadata.remarks:

@@ -101,14 +101,15 @@ class Labels(NamedTuple):
 
 def find_labels(engine: Engine, plan: Plan, features: Features) -> Labels:
     """The sidecars' deletions count as verdicts, which those of a decisions file override."""
-    rows, exported = features.rows, features.listing.exported if features.listing else ()
+    rows = features.rows
+    exported = [row for one in features.snapshots for row in one.read_exported(rows.store)]
     deleted = [(image, tag, False) for image, tag, is_deleted in exported if is_deleted]
     decisions = settle([*deleted, *as_rows(plan.learning.decisions)])
     suggested: dict[str, list[str]] = {}
     for image, tag, is_deleted in exported:
         if not is_deleted:
             suggested.setdefault(image, []).append(tag)
-    has_keywords = features.listing is not None and features.listing.has_keywords
+    has_keywords = any(snapshot.has_keywords for snapshot in features.snapshots)
     kind = plan.learning.labels or (
         None if has_keywords and not plan.learning.exclusive else "complete"
     )

@@ -14,12 +14,10 @@ from distlda.errors import DamageError
 from distlda.sources.listing import SCHEMA
 from distlda.sources.slices import Slice, discard
 from distlda.storage import files
+from distlda.storage.snapshots import Exported
 from distlda.storage.tables import read_parquet, write_parquet
 
 KEY = pa.binary(16)
-# An image, a tag that distlda wrote to its sidecar, and whether a person has deleted it since.
-# Those that are still there are listed only for images that also have a person's tags.
-Exported = tuple[str, str, bool]
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,10 @@ FAILURES = pa.schema(
         ("new", pa.bool_()),  # no accepted run had listed the image
     ]
 )
+# An image, a tag that distlda wrote to its sidecar, and whether a person has deleted it since.
+# Those that are still there are listed only for images that also have a person's tags.
+Exported = tuple[str, str, bool]
+EXPORTED = pa.schema([("image", pa.string()), ("tag", pa.string()), ("deleted", pa.bool_())])
 ADVICE = "Run `distlda ingest` on the store's source again, which rebuilds it without encoding."
 
 # "tags" was taken by a command that reads tags, and "annotated" by one that does not.
@@ -104,6 +108,21 @@ class Snapshot:
     # Set while most new images fail: how many did not. Until a run passes, they all count as new.
     unaccepted: int | None = None
     forgiven: int = 0  # failures that a store of format 1 or 2 knew of, but not by name
+    has_keywords: bool = False  # whether its tags come from photos' keywords
+    exported: str | None = None  # the name of its `EXPORTED`
+
+    def read_exported(self, store: str) -> list[Exported]:
+        if self.exported is None:
+            return []
+        table = read_parquet(part_url(store, self.exported), EXPORTED.names, advice=ADVICE)
+        return list(zip(*table.to_pydict().values(), strict=True))
+
+
+def write_exported(store: str, rows: Sequence[Exported]) -> str | None:
+    if not rows:
+        return None
+    columns = list(zip(*rows, strict=True))
+    return write_by_checksum(f"{store}/index", pa.table(columns, schema=EXPORTED))
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,8 @@ class FeatureStore(OwnedFolder):
 
 def part_files(snapshots: Sequence[Snapshot], merged: Sequence[Part]) -> set[str]:
     parts = [*merged, *(part for snapshot in snapshots for part in snapshot.parts)]
-    return {f"{name}.parquet" for part in parts for name in (part.name, part.failures) if name}
+    names = [name for part in parts for name in (part.name, part.failures)]
+    return {f"{name}.parquet" for name in (*names, *(one.exported for one in snapshots)) if name}
 
 
 def _parts(saved: Sequence[dict[str, Any]]) -> tuple[Part, ...]:

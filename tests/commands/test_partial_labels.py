@@ -137,7 +137,13 @@ def test_an_exported_tag_is_never_a_negative_and_a_deleted_one_is_a_no(
     found = tags_in(out)
     assert all(found[f"{n:04d}.png"] == [stores.tag_of(n)] for n in range(58))
     distlda.export(out, format=kind)
-    assert train(photos, tmp_path / "model", descriptor="colour")["verdicts"] == 1
+    direct = train(photos, tmp_path / "model", descriptor="colour")
+    assert direct["verdicts"] == 1
+
+    distlda.ingest(photos, tmp_path / "store", descriptor="colour")
+    distlda.prune(tmp_path / "store")
+    stored = train(tmp_path / "store", tmp_path / "stored-model")
+    assert (stored["verdicts"], stored["filled_in"]) == (1, direct["filled_in"])
 
 
 def test_tags_that_are_not_visual_are_held_back(tmp_path):
