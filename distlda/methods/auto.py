@@ -70,7 +70,7 @@ class Auto(Blend):
 
         def log_odds(features: np.ndarray) -> np.ndarray:
             logits = [curve.logits(score(features)) for score, curve in members]
-            return mix_logits(logits, list(weights.values()))
+            return mix_logits(logits, list(weights.values())) if len(logits) > 1 else logits[0]
 
         return log_odds
 

@@ -170,6 +170,10 @@ class EmMethod(Method):
         """A function that scores the features by a model from `Steps.assemble`."""
         raise NotImplementedError
 
+    def cheaper_scorings(self, settings: Any) -> list[Any]:
+        """Settings that score the same model faster and perhaps less well, the fastest first."""
+        return []
+
     def untagged_steps(self, settings: Any) -> UntaggedSteps | None:
         return None
 

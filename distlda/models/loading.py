@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
+from dask.system import CPU_COUNT
 
 from distlda.descriptors import conversion
 from distlda.descriptors.settings import ConversionSettings
@@ -29,6 +30,8 @@ from distlda.storage.specs import DescriptorSpec
 from distlda.training.calibration import DECISIONS
 
 CORE_SECONDS_PER_IMAGE = 2e-4
+# Scoring seldom holds the GIL, so a few threads do as well as processes, and start at once.
+MOST_SCORING_THREADS = 4
 PARTITION_ROWS = 8192
 TOP_OF_TOPIC = 8
 
@@ -118,9 +121,14 @@ def describe_topics(model: dict[str, Any], urls: dict[str, str]) -> list[dict[st
     ]
 
 
+def expect_scoring(engine: Engine, images: int) -> None:
+    if CPU_COUNT > MOST_SCORING_THREADS:
+        engine.expect(images * CORE_SECONDS_PER_IMAGE)
+
+
 def load(engine: Engine, folder: ModelFolder, features: Features, images: int) -> Delayed:
     """The `LoadedModel`, for scoring about this many images."""
-    engine.expect(images * CORE_SECONDS_PER_IMAGE)
+    expect_scoring(engine, images)
     options = {"urls": folder.group_urls, "stored": features.descriptor.spec}
     return engine.persist(task(LoadedModel, model=folder.model, **options))[0]
 

@@ -202,4 +202,8 @@ def _judge_again(
         settings = climb(
             settings, names, lambda tried: trial(method.while_searching(tried)), held.tags, None
         ).settings
+    if cheaper := method.cheaper_scorings(settings):
+        needed = accuracy(trial(settings), held.tags) - MARGIN
+        good = (one for one in cheaper if accuracy(trial(one), held.tags) >= needed)
+        settings = next(good, settings)
     return settings, held_out_scores(sample.first_fold, trial(settings))

@@ -177,6 +177,30 @@ def test_odds_rule_is_its_formula(seed):
     np.testing.assert_allclose(found, direct, atol=1e-3)
 
 
+@pytest.mark.parametrize("count", [0, 7])
+def test_pairs_that_are_not_scored_count_as_their_prior(count):
+    steps, rows, groups = started(0, tags=20)
+    model = steps.assemble(*groups)
+    images = model.pair_images.round(3)
+    lighter = np.argsort(-images / (images.sum(axis=1, keepdims=True) + 100), axis=None)[count:]
+    pruned = model._replace(slot=model.slot.copy())
+    pruned.slot.flat[lighter] = -1
+    found = scipy.special.expit(OddsScorer(model, 5.0, count)(rows.features, 2.0, 3.0))
+    direct = [twins.odds_scores(pruned, v, 5.0, 2.0, 3.0) for v in rows.features]
+    np.testing.assert_allclose(found, direct, atol=1e-3)
+
+
+def test_a_scorer_absorbs_the_projection_only_if_it_is_linear():
+    steps, rows, groups = started(0, tags=20)
+    model, width = steps.assemble(*groups), rows.features.shape[1]
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(width, width)))[0].astype(np.float32)
+    linear = OddsScorer(model, 5.0, 0)
+    expected = linear(rows.features @ basis, 2.0, 3.0)
+    assert linear.absorb(basis)
+    np.testing.assert_allclose(linear(rows.features, 2.0, 3.0), expected, atol=1e-3)
+    assert not OddsScorer(model, 5.0, 7).absorb(basis)
+
+
 def test_odds_rule_with_one_topic_is_its_formula():
     steps, rows, groups = started(0, topics=1)
     model = steps.assemble(*groups)

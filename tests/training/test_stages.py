@@ -172,3 +172,15 @@ def test_merging_half_of_the_pairs_costs_little():
         return average_precision_score(tags, tagger(features))
 
     assert score(most_pairs=20) > score() - 0.01
+
+
+@pytest.mark.parametrize("flips", [False, True])
+def test_pairs_are_scored_by_their_own_gaussians_only_where_that_matters(flips):
+    """If a tag's look flips from one kind of picture to the other, its offset says nothing."""
+    rng = np.random.default_rng(0)
+    tags, kind = rng.random((3000, 4)) < 0.3, rng.choice([-1, 1], (3000, 1))
+    features = rng.normal(size=(3000, 12))
+    features[:, :4] += 8 * tags * (kind if flips else 1)
+    features[:, 4:] += 8 * kind
+    _, trained = fit("csgm-lda", features.astype(np.float32), tags, topics=2)
+    assert trained.settings["scored_pairs"] == (250 if flips else 0)

@@ -21,6 +21,7 @@ __all__ = ["METHOD", "Settings"]
 TOPIC_COUNTS = (1, 4, 16, 64, 256)
 IMAGES_PER_TOPIC = 30
 LEAST_UNTAGGED = 100
+SCORED_PAIRS = (0, 250, 1000)
 PARTITION_FEATURE_BYTES = 32 * 2**20
 PARTITION_SUMS_BYTES = 256 * 2**20
 
@@ -167,11 +168,19 @@ class CsGmLda(EmMethod):
         self, fixed: Model, assembled: Any, features: Any, settings: Any
     ) -> Trial:
         images = Images.of(features, fixed)
-        scorings = {
-            rule: Scoring(assembled, settings.having(scoring=rule))
-            for rule in {"odds", settings.scoring}
-        }
-        return lambda tried: scorings[tried.scoring](images, tried)
+        scorings: dict[tuple[str, int | None], Scoring] = {}
+
+        def score(tried: Settings) -> np.ndarray:
+            if (form := (tried.scoring, tried.scored_pairs)) not in scorings:
+                scorings[form] = Scoring(assembled, tried)
+            return scorings[form](images, tried)
+
+        return score
+
+    def cheaper_scorings(self, settings: Any) -> list[Any]:
+        if settings.scored_pairs is not None or settings.scoring != "odds":
+            return []
+        return [settings.having(scored_pairs=count) for count in SCORED_PAIRS]
 
     def untagged_steps(self, settings: Any) -> UntaggedSteps | None:
         return _Untagged(settings) if settings.untagged_weight else None
@@ -181,6 +190,8 @@ class CsGmLda(EmMethod):
         kept: Model = {
             name: model[name] for name in ("projection", "names", "untagged") if name in model
         }
+        if "untagged" not in kept:
+            kept["projection"] = scoring.absorb(kept["projection"])
         return lambda features: scoring(Images.of(features, kept), settings, kept.get("untagged"))
 
     def make_topics(self, model: Model, settings: Any) -> Topics | None:

@@ -32,6 +32,8 @@ DIMENSIONS = {
     "pair_uses": ("pair",),
 }
 TINY = 1e-30
+# A tag with far fewer images than this has no need of a Gaussian in each of its topics.
+FEW_IMAGES = 100
 
 
 class Parameters(NamedTuple):
@@ -49,8 +51,12 @@ class Parameters(NamedTuple):
 
     def topic_fit(self, v: np.ndarray) -> np.ndarray:
         """log p(v | k), up to a term that is the same for every topic."""
+        weights, shift = self.topic_plane()
+        return v @ weights + shift
+
+    def topic_plane(self) -> tuple[np.ndarray, np.ndarray]:
         weights = self.topic_mean * self.pooled_precision
-        return v @ weights.T - 0.5 * np.einsum("kd,kd->k", weights, self.topic_mean)
+        return weights.T, -0.5 * np.einsum("kd,kd->k", weights, self.topic_mean)
 
 
 def assemble(shared: Arrays, ranges: list[Arrays], smoothing: float) -> Parameters:
@@ -82,5 +88,15 @@ def assemble(shared: Arrays, ranges: list[Arrays], smoothing: float) -> Paramete
     )
 
 
+def heaviest_pairs(model: Parameters, count: int) -> np.ndarray:
+    """A mask (tags, topics) of at most `count` pairs: those with most of their tag's images."""
+    # Rounded, so that the order in which sums were added does not decide between equals.
+    images = model.pair_images.round(3)
+    weight = images / (images.sum(axis=1, keepdims=True) + FEW_IMAGES)
+    return weight > np.partition(weight, -count - 1, axis=None)[-count - 1]
+
+
 def project(features: np.ndarray, projection: Arrays) -> np.ndarray:
-    return (features - projection["centre"]) @ projection["basis"]
+    """A scorer that has absorbed the basis is given a projection without one."""
+    centred = features - projection["centre"]
+    return centred @ projection["basis"] if "basis" in projection else centred

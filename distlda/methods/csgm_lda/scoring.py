@@ -31,11 +31,17 @@ class Scoring:
     def __init__(self, model: Parameters | None, settings: Settings) -> None:
         self._model, self._odds = model, None
         if model is not None and settings.scoring == "odds":
-            self._odds = OddsScorer(model, settings.value("tag_smoothing"))
+            self._odds = OddsScorer(model, settings.value("tag_smoothing"), settings.scored_pairs)
             # The scorer has its own copy of the pairs' Gaussians, which are most of a large model.
             self._model = model._replace(
                 mean=model.mean[:0].copy(), precision=model.mean[:0].copy()
             )
+
+    def absorb(self, projection: Arrays) -> Arrays:
+        """What is left of `projection` to apply, once the scorer has taken over what it can."""
+        if self._odds is not None and self._odds.absorb(projection["basis"]):
+            return {"centre": projection["centre"]}
+        return projection
 
     def __call__(
         self, images: Images, settings: Settings, untagged: Arrays | None = None

@@ -89,6 +89,12 @@ class Settings(MethodSettings):
     scoring: Literal["odds", "monte-carlo"] = Field(
         "odds", description="Score each tag by its odds, or by the paper's Monte Carlo rule."
     )
+    scored_pairs: int | None = Field(
+        None,
+        ge=0,
+        description="How many (tag, topic) pairs are scored by their own Gaussian. If None, all, "
+        "or on a large set as few as lose no held-out accuracy.",
+    )
     samples: int = Field(
         64, ge=1, le=1024, description="Draws of topic shares, for Monte Carlo scoring."
     )

@@ -12,7 +12,13 @@ from distlda.engine.em import RANGE_BYTES
 from distlda.engine.jit import frozen
 from distlda.engine.sums import Sums, add_sums
 from distlda.methods.csgm_lda import kernels
-from distlda.methods.csgm_lda.parameters import TINY, Parameters, assemble
+from distlda.methods.csgm_lda.parameters import (
+    FEW_IMAGES,
+    TINY,
+    Parameters,
+    assemble,
+    heaviest_pairs,
+)
 from distlda.methods.csgm_lda.settings import Settings
 from distlda.methods.data import Rows
 from distlda.methods.dirichlet import fit_alpha
@@ -22,8 +28,6 @@ INNER_ROUNDS = 10
 INNER_TOLERANCE = 1e-3
 ZETA_VALUES_AT_ONCE = 2**25
 LIVE_SUMS_BYTES = 64 * 2**20
-# A tag with far fewer images than this has no need of a Gaussian in each of its topics.
-FEW_IMAGES = 100
 
 # A row of statistics holds three moments of each component, and ends with these. If pairs are
 # merged, a topic's row has their images and their uses in between.
@@ -99,12 +103,7 @@ def count_ranges(tags: int, total_bytes: int) -> int:
 def choose_live(model: Parameters, settings: Settings) -> np.ndarray | None:
     """A mask (tags, topics) of the pairs that hold most of their tag's images, or None for all."""
     most = most_live_pairs(model.topic_mean.shape[1], settings)
-    if model.pair_images.size <= most:
-        return None
-    # Rounded, so that the order in which sums were added does not decide between equals.
-    images = model.pair_images.round(3)
-    weight = images / (images.sum(axis=1, keepdims=True) + FEW_IMAGES)
-    return weight > np.partition(weight, -most - 1, axis=None)[-most - 1]
+    return None if model.pair_images.size <= most else heaviest_pairs(model, most)
 
 
 def pair_bytes(width: int) -> int:
