@@ -17,6 +17,7 @@ from distlda.features.wanted import OfModel
 from distlda.models.fingerprint import fingerprint
 from distlda.models.fitting import fit_model
 from distlda.models.judging import judge
+from distlda.models.labels import find_labels
 from distlda.models.plan import Plan
 from distlda.sources.kinds import check_source
 from distlda.storage import files
@@ -109,7 +110,8 @@ def _cell(
         url, clock = f"{folder.url}/models/{key}", Stopwatch()
         with ModelFolder(url).claim(request.lease_timeout) as model:
             shared = folder.workspace("derived", fingerprint())
-            record = fit_model(engine, plan, train, model, clock, shared)
+            labels = find_labels(engine, plan, train)
+            record = fit_model(engine, plan, train, labels, model, clock, shared)
         with clock.stage("annotate"):
             measured = judge(engine, model, test, plan.tagged_only, request.partition_rows).summary
         row = {name: measured[name] for name in _METRICS}

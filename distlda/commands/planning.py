@@ -1,6 +1,7 @@
 """From the requests of `train`, `tune` and `compare` to the models that they ask for."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from distlda.commands.recording import gathering
@@ -12,13 +13,14 @@ from distlda.keywords.decisions import read_decisions
 from distlda.methods.registry import NAMES, find_method
 from distlda.models.grid import grid
 from distlda.models.plan import Learning, Plan
-from distlda.sources.tags import split_cells
+from distlda.models.sizing import check_fits
+from distlda.sources.tags import split_option
 
 Variant = tuple[Plan, dict[str, Any]]  # and its settings as they were given
 
 
 def learning_of(request: Learns) -> Learning:
-    tags = {tag: "" for text in request.tags for tag in split_cells([text])[0]}
+    tags = {tag: "" for text in request.tags for tag in split_option(text)}
     if request.tags_file:
         from distlda.models.tags_file import read_tags_file
 
@@ -37,7 +39,7 @@ def gathering_for(request: Learns, plan: Plan) -> Gathering:
     untagged = plan.untagged_wanted if plan.tagged_only else None
     use: Any = "needed" if plan.method.USES_TAGS else "stored"
     how = gathering(request, use, untagged, plan.needs_tagged)
-    return replace(how, ruled=list(plan.learning.decisions))
+    return replace(how, ruled=list(plan.learning.decisions), check=partial(check_fits, plan))
 
 
 def plan_training(request: Train, where: str = "--set") -> Plan:

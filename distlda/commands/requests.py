@@ -44,7 +44,7 @@ class FromSource(Gathers):
 
 class Learns(FromSource):
     tags: Texts = option(
-        [], "TAG,...", "Learn these too, with commas between, even with no example."
+        [], "TAG,...", "Learn these too, even with no example. If a tag has a comma, use ; between."
     )
     tags_file: Url | None = option(None, "FILE", "The same, one tag on each line.")
     skip_tags: Texts = option([], "TAG,...", "Never learn these, or the tags below them.")
@@ -171,7 +171,7 @@ class Review(Running):
     out: Url = argument(_OUT)
     page: Url = argument("The HTML file to write.")
     decisions: Url | None = option(None, "FILE", "Earlier verdicts, which are not asked again.")
-    only_tags: Names = option([], "TAG,...", "Show only these, and the tags below them.")
+    only_tags: Texts = option([], "TAG,...", "Show only these, and the tags below them.")
     limit: int = option(2000, "N", "Show at most N suggestions.", ge=1, le=10_000)
 
 

@@ -15,7 +15,7 @@ from distlda.engine.engine import Engine
 from distlda.errors import DistldaError, UsageError
 from distlda.evaluation.review import choose_doubtful, review_page
 from distlda.keywords.decisions import Decisions, read_decisions
-from distlda.keywords.hierarchy import is_under
+from distlda.keywords.hierarchy import is_among
 from distlda.models.thumbnails import listed_entries, located_entries, make_thumbnails
 from distlda.models.verdicts import verdict_matrix
 from distlda.sources.decoder import close_idle_decoders
@@ -70,10 +70,10 @@ def review(request: Review) -> Summary:
     return {"command": "review", **counts, "tags": tags, "output": request.page}
 
 
-def _under(rows: pa.Table, branches: Sequence[str]) -> pa.Table:
-    if not branches:
+def _under(rows: pa.Table, only_tags: Sequence[str]) -> pa.Table:
+    if not only_tags:
         return rows
-    tags = [t for t in pc.unique(rows["tag"]).to_pylist() if any(is_under(t, b) for b in branches)]
+    tags = [tag for tag in pc.unique(rows["tag"]).to_pylist() if is_among(tag, only_tags)]
     return rows.filter(pc.is_in(rows["tag"], pa.array(tags, pa.string())))
 
 

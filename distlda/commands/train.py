@@ -51,7 +51,7 @@ def train(request: Train) -> Summary:
             if request.holdout:
                 labels, held = keep_out(engine, plan, labels, request.holdout)
             check = partial(guard_live_model, engine, request, folder, summary)
-            record = fit_model(engine, plan, features, folder, clock, check=check, labels=labels)
+            record = fit_model(engine, plan, features, labels, folder, clock, check=check)
             if request.holdout:
                 with clock.stage("holdout"):
                     kept_out = replace(features, rows=held)

@@ -127,14 +127,22 @@ class Engine:
             elif fitting > 1:  # A lone worker would only add its own memory to this process's.
                 self._start_workers(min(CPU_COUNT, fitting))
 
-    def _check_memory(self, peak_bytes: int) -> None:
+    def refuse_beyond_memory(self, peak_bytes: int) -> None:
+        """Raises if a task with this peak cannot fit anywhere."""
         if self._client is None or self._is_local_cluster:
-            asked_for = self._workers if isinstance(self._workers, int) else None
-            memory.check_machine(peak_bytes, asked_for)
+            memory.check_machine(peak_bytes)
         else:
-            memory.check_workers(
-                peak_bytes, [one["memory_limit"] for one in self._members().values()]
-            )
+            memory.check_workers(peak_bytes, self._memory_limits())
+
+    def _check_memory(self, peak_bytes: int) -> None:
+        self.refuse_beyond_memory(peak_bytes)
+        if isinstance(self._workers, int):
+            memory.warn_of_many_workers(peak_bytes, self._workers)
+        elif self._client is not None and not self._is_local_cluster:
+            memory.warn_of_small_workers(peak_bytes, self._memory_limits())
+
+    def _memory_limits(self) -> list[int]:
+        return [one["memory_limit"] for one in self._members().values()]
 
     def _members(self) -> dict[str, dict[str, Any]]:
         """Each worker's `nthreads`, and its `memory_limit`, which is 0 if it has none."""

@@ -15,13 +15,10 @@ from scipy.sparse import csr_array
 from distlda.engine.engine import Engine
 from distlda.engine.progress import progress
 from distlda.engine.tasks import add_arrays, task, tree_reduce
+from distlda.storage.blocks import as_dense
 
 _DISTANCES_AT_ONCE = 2**20
 _SEEDING_POINTS, _MOST_SEEDING_POINTS = 16, 4096  # for each centre, and in all
-
-
-def as_dense(points: Any) -> np.ndarray:
-    return points.toarray() if scipy.sparse.issparse(points) else points
 
 
 def members(labels: np.ndarray, count: int) -> csr_array:

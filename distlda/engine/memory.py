@@ -62,15 +62,27 @@ def workers_that_fit(peak_bytes: int) -> int:
     return threads_that_fit(PROCESS_BYTES + peak_bytes)
 
 
-def check_machine(peak_bytes: int, workers: int | None) -> None:
-    """Stop if not even one task fits. `workers` is a number that the user asked for."""
-    available = machine_bytes()
-    if _cannot_fit(peak_bytes, available):
+def check_machine(peak_bytes: int) -> None:
+    """Stop if not even one task fits."""
+    if _cannot_fit(peak_bytes, available := machine_bytes()):
         raise DistldaError(
             f"This job needs about {needed(peak_bytes)} of memory, and this machine allows "
             f"{_in_gb(available)}. Run it where there is more."
         )
-    if workers and workers > 1 and workers * (PROCESS_BYTES + peak_bytes) > available:
+
+
+def check_workers(peak_bytes: int, limits: list[int]) -> None:
+    """Stop if one task fits on no worker of a cluster. A limit of 0 means none."""
+    if limits and all(limits) and _cannot_fit(peak_bytes, max(limits)):
+        raise DistldaError(
+            f"This job needs about {needed(peak_bytes)} of memory on each worker, and the largest "
+            f"has {_in_gb(max(limits))}. Raise their --memory-limit."
+        )
+
+
+def warn_of_many_workers(peak_bytes: int, workers: int) -> None:
+    """For a number of local workers that the user asked for."""
+    if workers > 1 and workers * (PROCESS_BYTES + peak_bytes) > (available := machine_bytes()):
         log.warning(
             "Each of the %d workers may need %s, and this machine allows %s in all. "
             "If they run out of memory, leave out --workers.",
@@ -78,17 +90,13 @@ def check_machine(peak_bytes: int, workers: int | None) -> None:
         )
 
 
-def check_workers(peak_bytes: int, limits: list[int]) -> None:
-    """Stop if one task fits on no worker of a cluster. A limit of 0 means none."""
-    if not any(limits):
-        return
-    need = f"This job needs about {needed(peak_bytes)} of memory on each worker"
-    if all(limits) and _cannot_fit(peak_bytes, max(limits)):
-        raise DistldaError(
-            f"{need}, and the largest has {_in_gb(max(limits))}. Raise their --memory-limit."
+def warn_of_small_workers(peak_bytes: int, limits: list[int]) -> None:
+    if any(limits) and (smallest := min(filter(None, limits))) < PROCESS_BYTES + peak_bytes:
+        log.warning(
+            "This job needs about %s of memory on each worker, and one has only %s. "
+            "Trying all the same.",
+            *(needed(peak_bytes), _in_gb(smallest)),
         )
-    if (smallest := min(filter(None, limits))) < PROCESS_BYTES + peak_bytes:
-        log.warning("%s, and one has only %s. Trying all the same.", need, _in_gb(smallest))
 
 
 def needed(peak_bytes: int) -> str:

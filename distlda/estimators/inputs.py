@@ -13,10 +13,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array
 
 from distlda.engine.identity import identities_of_rows
-from distlda.engine.kmeans import as_dense
 from distlda.errors import UsageError
 from distlda.methods.data import tag_matrix
 from distlda.sources.tags import add_counts, choose_vocabulary, split_cells
+from distlda.storage.blocks import as_dense
 
 
 def is_several(X: Any) -> bool:

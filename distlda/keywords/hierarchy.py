@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from distlda.sources.tags import tag_key
+from distlda.sources.tags import split_option, tag_key
 
 SEPARATOR = "|"
 
@@ -53,3 +53,8 @@ def is_under(tag: str, branch: str) -> bool:
     """Whether `tag` is `branch` or lies below it. Case does not matter."""
     start = levels(tag_key(branch))
     return levels(tag_key(tag))[: len(start)] == start
+
+
+def is_among(tag: str, option: Iterable[str]) -> bool:
+    """Whether `tag` is under any branch that an option's values name, whole or as lists."""
+    return any(is_under(tag, branch) for text in option for branch in (text, *split_option(text)))

@@ -16,7 +16,7 @@ from distlda.features.gathering import Features
 from distlda.models.blanks import blank_features
 from distlda.models.correcting import with_corrections
 from distlda.models.fingerprint import fingerprint
-from distlda.models.labels import Labels, find_labels
+from distlda.models.labels import Labels
 from distlda.models.names import name_vectors, phrases
 from distlda.models.plan import Plan
 from distlda.models.preprocessing import Preprocessed, Preprocessor
@@ -100,17 +100,16 @@ def fit_model(
     engine: Engine,
     plan: Plan,
     features: Features,
+    labels: Labels,
     folder: ModelFolder,
     clock: Stopwatch,
     shared: str | None = None,
     check: Callable[[dict[str, Any]], None] | None = None,
-    labels: Labels | None = None,
 ) -> dict[str, Any]:
     """Publishes the model, and returns its record. Trainings may share what they derive.
 
     `check` is given the record first, and raises if the model may not be published.
     """
-    labels = labels or find_labels(engine, plan, features)
     features = replace(features, rows=labels.rows)
     outline = (*plan.outline(features), plan.learning.labels, labels.suggested)
     training = folder.checkpoint_folder(fingerprint(*outline))

@@ -11,14 +11,13 @@ import numpy as np
 
 from distlda.descriptors.encoder import load_encoders
 from distlda.descriptors.interface import Encoder
-from distlda.engine.kmeans import as_dense
 from distlda.errors import UsageError
 from distlda.features.in_memory import each_image, encode_images
 from distlda.models.loading import LoadedModel
 from distlda.models.rule import Rule
 from distlda.sources.listing import batches
 from distlda.storage import files
-from distlda.storage.blocks import Block, join_blocks
+from distlda.storage.blocks import Block, as_dense, join_blocks
 from distlda.storage.model import ModelFolder
 from distlda.storage.specs import DescriptorSpec, VectorSpec
 

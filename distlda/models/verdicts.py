@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import task
 from distlda.keywords.decisions import Decisions, as_rows
-from distlda.keywords.hierarchy import is_under, with_parents
+from distlda.keywords.hierarchy import is_among, with_parents
 from distlda.models.rule import Rule
 from distlda.sources.tags import tag_key
 from distlda.storage.snapshots import Part, StoredRows
@@ -69,10 +69,6 @@ def verdict_matrix(
 
 def within(decisions: Decisions, only_tags: Sequence[str], skip_tags: Sequence[str]) -> Decisions:
     """Without each yes to a tag that `--only-tags` or `--skip-tags` rules out."""
-
-    def is_among(tag: str, texts: Sequence[str]) -> bool:
-        return any(is_under(tag, one) for text in texts for one in (text, *text.split(",")))
-
     kept: Decisions = {}
     for image, tag, verdict in as_rows(decisions):
         is_allowed = (not only_tags or is_among(tag, only_tags)) and not is_among(tag, skip_tags)

@@ -53,6 +53,15 @@ def split_cells(
     return [next(split) if isinstance(cell, str) else listed(cell) for cell in cells]
 
 
+def split_option(text: str) -> list[str]:
+    """The tags in an option's value. Commas separate them, unless semicolons do.
+
+    A `|` is never a separator here, as it may be in a manifest, because it joins a tag's levels.
+    """
+    separator = ";" if set(MARKS[";"]) & set(text) else ","
+    return [tag for piece in text.split(separator) for tag in _tags_of(piece, separator)]
+
+
 def split_column(
     column: Column, separator: str | None = None, min_confidence: float | None = None
 ) -> pa.ChunkedArray:
@@ -168,9 +177,8 @@ def find_tags(
     place = {tag_key(tag): at for at, tag in enumerate(vocabulary)}
     found = []
     for text in asked:
-        for tag in (
-            [text] if tag_key(_clean(text)) in place or not required else split_cells([text])[0]
-        ):
+        is_whole = tag_key(_clean(text)) in place or not required
+        for tag in [text] if is_whole else split_option(text):
             if (at := place.get(tag_key(_clean(tag)))) is not None:
                 found.append(at)
                 continue

@@ -60,5 +60,9 @@ def join_blocks(pieces: Sequence[Block]) -> Block:
     return scipy.sparse.vstack([widen(piece, width) for piece in pieces], format="csr")
 
 
+def as_dense(block: Block) -> np.ndarray:
+    return block.toarray() if scipy.sparse.issparse(block) else block
+
+
 def widen(counts: csr_array, width: int) -> csr_array:
     return csr_array((counts.data, counts.indices, counts.indptr), (counts.shape[0], width))

@@ -114,3 +114,21 @@ def test_fused_descriptors_match_names_as_one_does(tmp_path, collection, siglip)
 def test_a_descriptor_that_reads_no_text_refuses_names_alone(tmp_path, collection):
     with pytest.raises(DistldaError, match="cannot learn from their names alone"):
         distlda.train(collection / "images", tmp_path / "model", descriptor="colour", tags="owl")
+
+
+@pytest.mark.parametrize(
+    ("value", "added"),
+    [
+        ("Birds|Owl,blue whale", {"Birds", "Birds|Owl", "blue whale"}),
+        ("Birds|Owl", {"Birds", "Birds|Owl"}),
+        ("blue whale", {"blue whale"}),
+        ("Paris, France; owl", {"Paris, France", "owl"}),
+    ],
+)
+def test_an_option_lists_tags_with_commas_or_semicolons(store, apt_names, tmp_path, value, added):
+    model = tmp_path / "model"
+    distlda.train(store, model, tags=value, skip_tags="sea;tree")
+    assert set(distlda.load(model).tags) == added | set(apt_names) - {"sea", "tree"}
+    distlda.annotate(model, store, tmp_path / "out.csv", only_tags=value, top_k=9)
+    with open(tmp_path / "out.csv") as stream:
+        assert {row["tag"] for row in csv.DictReader(stream)} == added - {"Birds"}

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import distlda
 from distlda.engine.memory import MOST_OVERESTIMATE
 from distlda.errors import DistldaError
 from distlda.methods.registry import find_method
 from distlda.training.fitting import peak_bytes
+from tests.support import stores
 from tests.support.generated import as_rows
 from tests.support.training import train, training_set
 
@@ -51,3 +53,15 @@ def test_a_training_that_cannot_fit_says_so_before_it_reads_anything(monkeypatch
     data = replace(generated(20, 8, 4), partitions=None, images=10**6, width=4096, row_bytes=2**14)
     with pytest.raises(DistldaError, match=r"needs about 1\.\d GB"):
         train("auto", data)
+
+
+def test_a_training_that_cannot_fit_says_so_before_it_encodes_anything(tmp_path, monkeypatch):
+    monkeypatch.setattr("distlda.engine.memory.machine_bytes", lambda: 2**29)
+    monkeypatch.setattr("distlda.features.gather.sync_images", None)
+    stores.paint(tmp_path / "0.png", 0)
+    rows = (f"{number}.png,tag {number}\n" for number in range(15_000))
+    (tmp_path / "m.csv").write_text("image,tags\n" + "".join(rows))
+    with pytest.raises(DistldaError, match=r"needs about \d\.\d GB"):
+        distlda.train(
+            tmp_path / "m.csv", tmp_path / "model", descriptor="colour", tag_separator=";"
+        )
