@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from benchmarks.accuracy import SETS, load
-from benchmarks.generated import esp_table
+from benchmarks.generated import esp_file
 from benchmarks.harness import (
     EARLIER,
     arguments,
@@ -80,12 +79,8 @@ def scoring(found):
     edges = np.cumsum([0, taught, judged, tagged]).tolist()
     tables = {}
     for name, first, last in zip(("taught", "judged", "tagged"), edges, edges[1:], strict=False):
-        tables[name] = found.work / f"{name}-{width}.parquet"
-        if not tables[name].exists():  # The earlier release reads only single files.
-            parts = esp_table(found.data, found.work / "parts", range(first, last), width, tags)
-            options = {"row_group_size": 16_384, "compression": "none", "use_dictionary": False}
-            pq.write_table(pq.read_table(parts), tables[name], **options)
-            fresh(parts)
+        path = found.work / f"{name}-{width}.parquet"
+        tables[name] = esp_file(found.data, path, range(first, last), width, tags)
 
     figures = {}
     for release, code in (

@@ -60,6 +60,18 @@ def esp_table(data, folder, rows, width, tags=268):
     return folder
 
 
+def esp_file(data, path, rows, width, tags):
+    """`esp_table` as a single file, which is all that the earlier release reads."""
+    if not path.exists():
+        parts = sorted(esp_table(data, path.with_suffix(".parts"), rows, width, tags).iterdir())
+        options = {"compression": "none", "use_dictionary": False}
+        with pq.ParquetWriter(path, pq.read_schema(parts[0]), **options) as writer:
+            for part in parts:
+                writer.write_table(pq.read_table(part), row_group_size=16_384)
+        shutil.rmtree(parts[0].parent)
+    return path
+
+
 def esp_store(data, path, images, width, tags=268):
     if not path.exists():
         table = esp_table(data, path.with_suffix(".table"), range(images), width, tags)

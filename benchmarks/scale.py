@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 from distributed import Client
 
-from benchmarks.generated import crops, esp_store, esp_table, generated_rows
+from benchmarks.generated import crops, esp_file, esp_store, generated_rows
 from benchmarks.harness import (
     EARLIER,
     arguments,
@@ -75,10 +75,9 @@ def wide(found):
 def earlier(found):
     """The default `train` against an earlier release's, each judged on the same further rows."""
     images, judged, width = (300, 100, 16) if found.tiny else (found.rows, 20_000, 256)
-    tables = [found.work / f"{name}-{images}.table" for name in ("train", "test")]
+    tables = [found.work / f"{name}-{images}.parquet" for name in ("train", "test")]
     for table, rows in zip(tables, (range(images), range(images, images + judged)), strict=True):
-        if not table.exists():
-            esp_table(found.data, table, rows, width, TAGS)
+        esp_file(found.data, table, rows, width, TAGS)
     figures = {}
     for release in ["now"] if found.tiny else found.releases.split(","):
         code = Path(__file__).parents[1] if release == "now" else earlier_release(found.work)
