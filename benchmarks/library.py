@@ -116,7 +116,7 @@ def rounds(found, every_name=False):
 
 def shown_on(page):
     data = json.loads(re.search(r'id="data">(.*?)</script>', page.read_text())[1])
-    return [(data["images"][at][0], tag["name"]) for tag in data["tags"] for at, _ in tag["items"]]
+    return [(data["images"][at][0], tag["name"]) for tag in data["tags"] for at, *_ in tag["items"]]
 
 
 def not_visual(found):

@@ -126,6 +126,8 @@ def _search(summary: Summary) -> Iterator[str]:
 
 def _review(summary: Summary) -> Iterator[str]:
     yield "review: {shown:,} of {suggestions:,} suggestions, for {tags:,} tags".format(**summary)
+    if summary["near_misses"]:
+        yield f"  and {summary['near_misses']:,} near misses, for tags that have few suggestions"
     yield f"  wrote {summary['output']}; open it in a browser"
 
 

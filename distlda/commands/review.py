@@ -13,9 +13,16 @@ from distlda.commands.declaring import Summary, command
 from distlda.commands.requests import Review
 from distlda.engine.engine import Engine
 from distlda.errors import DistldaError, UsageError
-from distlda.evaluation.review import choose_doubtful, review_page
+from distlda.evaluation.review import (
+    FEW_SUGGESTIONS,
+    Suggestions,
+    choose_doubtful,
+    review_page,
+    with_near_misses,
+)
 from distlda.keywords.decisions import Decisions, read_decisions
 from distlda.keywords.hierarchy import is_among
+from distlda.models.near_misses import find_near_misses
 from distlda.models.thumbnails import listed_entries, located_entries, make_thumbnails
 from distlda.models.verdicts import verdict_matrix
 from distlda.sources.decoder import close_idle_decoders
@@ -23,7 +30,7 @@ from distlda.sources.reading import Reading
 from distlda.sources.source import list_source
 from distlda.storage import documents, files
 from distlda.storage.keys import short_name
-from distlda.storage.result import open_result
+from distlda.storage.result import Run, open_result
 from distlda.storage.store import is_store
 
 log = logging.getLogger(__name__)
@@ -40,6 +47,7 @@ def review(request: Review) -> Summary:
     -------
     dict
         How many `suggestions` await a verdict, and how many are `shown`, for how many `tags`.
+        The page also has `near_misses`: images that almost got a tag which has few suggestions.
 
     Examples
     --------
@@ -51,10 +59,13 @@ def review(request: Review) -> Summary:
     parts = result.parts()
     tables = (_undecided(_under(part.read(), request.only_tags), earlier) for part in parts)
     found = choose_doubtful(tables, request.limit)
-    if request.only_tags and not found.counts:
-        raise UsageError(f"{request.out} has no open suggestion of {', '.join(request.only_tags)}.")
-    names, thumbnails = set(found.shown["image"].to_pylist()), dict[str, str]()
     with Engine(request.workers, request.scheduler) as engine:
+        near = _near_misses(engine, request, result.require_published(), found)
+        found = with_near_misses(found, (_undecided(rows, earlier) for rows in near), request.limit)
+        if request.only_tags and len(found.shown) == 0:
+            asked = ", ".join(request.only_tags)
+            raise UsageError(f"{request.out} has no open suggestion of {asked}.")
+        names, thumbnails = set(found.shown["image"].to_pylist()), dict[str, str]()
         for source in sorted({part.source for part in parts}):
             thumbnails |= _thumbnails(engine, source, names - thumbnails.keys())
     close_idle_decoders()
@@ -65,9 +76,24 @@ def review(request: Review) -> Summary:
     key = short_name(request.out, result.source)
     page = review_page(files.base_name(request.out), key, found, thumbnails, earlier)
     documents.write_document(request.page, page, documents.HTML)
-    counts = {"suggestions": sum(found.counts.values()), "shown": len(found.shown)}
+    counts = {"suggestions": sum(found.counts.values()), "near_misses": len(found.near_misses)}
+    counts["shown"] = len(found.shown) - len(found.near_misses)
     tags = len(pc.unique(found.shown["tag"]))
     return {"command": "review", **counts, "tags": tags, "output": request.page}
+
+
+def _near_misses(
+    engine: Engine, request: Review, run: Run, found: Suggestions
+) -> Sequence[pa.Table]:
+    def is_wanted(tag: str) -> bool:
+        is_asked = not request.only_tags or is_among(tag, request.only_tags)
+        return is_asked and found.counts.get(tag, 0) < FEW_SUGGESTIONS
+
+    try:
+        return find_near_misses(engine, run, request.out, is_wanted)
+    except DistldaError:
+        log.warning("The result's model or store has gone, so the page shows no near misses.")
+        return []
 
 
 def _under(rows: pa.Table, only_tags: Sequence[str]) -> pa.Table:

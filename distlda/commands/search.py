@@ -9,12 +9,10 @@ from distlda.errors import DistldaError
 from distlda.features.wanted import OfModel
 from distlda.models import tag_search
 from distlda.models.likeness_search import search_like, search_text
+from distlda.models.origins import features_of, model_of
 from distlda.models.rule import Rule
 from distlda.sources.tags import find_tags
-from distlda.storage.model import ModelFolder
 from distlda.storage.result import ResultFolder, Run, open_result
-from distlda.storage.snapshots import StoredRows
-from distlda.storage.store import FeatureStore, is_store
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ def search(request: Search) -> Summary:
         if request.tags:
             summary = _by_tags(engine, request, result, run)
         else:
-            store, rows = _features_of(request, run)
+            store, rows = features_of(run, request.out, request.store)
             if request.like:
                 found = search_like(engine, rows, store.descriptor, request.like, count)
             else:
@@ -55,7 +53,7 @@ def _by_tags(engine: Engine, request: Search, result: ResultFolder, run: Run) ->
     words, count = list(dict.fromkeys(" ".join(tag.split()) for tag in request.tags)), request.top_k
     parts, known = result.parts(), set()
     try:
-        model, (store, rows) = _model_of(run), _features_of(request, run)
+        model, (store, rows) = model_of(run), features_of(run, request.out, request.store)
         OfModel(model.descriptor).check(store)
         known = set(model.model["tags"])
     except DistldaError as error:
@@ -79,32 +77,3 @@ def _by_tags(engine: Engine, request: Search, result: ResultFolder, run: Run) ->
         if not tag_search.is_settled(given, rule, columns, len(words), count):
             best = tag_search.rank_every_image(engine, model, rows, spec, rule, given, words, count)
     return {"tags": tags, "matches": given.images, "results": best}
-
-
-def _model_of(run: Run) -> ModelFolder:
-    if "model_path" not in run:
-        raise DistldaError("Run `distlda annotate` again to rank them all.")
-    folder = ModelFolder(run["model_path"]).open()
-    for record in (folder.model, folder.head.get("previous")):
-        if record and record["id"] == run["model"]:
-            return folder.holding(record)
-    raise DistldaError(f"The result's model is no longer in {folder.url}.")
-
-
-def _features_of(request: Search, run: Run) -> tuple[FeatureStore, StoredRows]:
-    source = run["source"]
-    url = (
-        request.store
-        or run.get("store")
-        or (source if is_store(source) else f"{request.out}.store")
-    )
-    if not is_store(url):
-        raise DistldaError(
-            f"The result's features are not at {url}. Name their place with --store."
-        )
-    store = FeatureStore(url).open()
-    snapshot = store.previous(source, "annotated")
-    # A store that was the SOURCE stands for all its own sources, wherever it is now.
-    if snapshot is None and run.get("store", url) != source:
-        raise DistldaError(f"The store {url} has no features of {source}.")
-    return store, store.rows(snapshot.parts) if snapshot else store.contents()

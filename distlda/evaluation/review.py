@@ -1,5 +1,6 @@
 """A page on which a person accepts and rejects a result's suggestions."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -13,12 +14,15 @@ from distlda.keywords.decisions import Decisions, as_rows
 # A suggestion with this score is as likely right as wrong, so a verdict on it teaches most.
 MOST_DOUBTFUL = 0.5
 MOST_FOR_A_TAG = 500
+# A tag with fewer open suggestions is topped up with near misses, up to this share of a page.
+FEW_SUGGESTIONS, NEAR_MISS_SHARE = 5, 1 / 3
 _COLUMNS = pa.schema([("image", pa.string()), ("tag", pa.string()), ("score", pa.float32())])
 
 
 class Suggestions(NamedTuple):
     shown: pa.Table  # by tag, and then from the lowest score up
     counts: dict[str, int]  # how many each tag has in all
+    near_misses: frozenset[tuple[str, str]] = frozenset()  # images and tags, shown but not given
 
 
 def choose_doubtful(tables: Iterable[pa.Table], limit: int) -> Suggestions:
@@ -42,19 +46,38 @@ def choose_doubtful(tables: Iterable[pa.Table], limit: int) -> Suggestions:
     )
 
 
+def with_near_misses(found: Suggestions, tables: Iterable[pa.Table], limit: int) -> Suggestions:
+    """`tables` hold tags that were not given, for the tags that have `FEW_SUGGESTIONS`."""
+    closest = pa.concat_tables([_COLUMNS.empty_table(), *tables]).sort_by([("score", "descending")])
+    counts, suggested, kept = Counter(found.counts), set(_pairs(found.shown)), []
+    for at, (image, tag) in enumerate(_pairs(closest)):
+        if counts[tag] < FEW_SUGGESTIONS and (image, tag) not in suggested:
+            counts[tag] += 1
+            kept.append(at)
+    near = choose_doubtful([closest.take(np.array(kept, int))], int(NEAR_MISS_SHARE * limit)).shown
+    shown = choose_doubtful([found.shown, near], limit).shown
+    return Suggestions(shown, found.counts, frozenset(_pairs(shown)) - suggested)
+
+
+def _pairs(rows: pa.Table) -> Iterable[tuple[str, str]]:
+    return zip(rows["image"].to_pylist(), rows["tag"].to_pylist(), strict=True)
+
+
 def review_page(
     title: str, key: str, found: Suggestions, thumbnails: Mapping[str, str], earlier: Decisions
 ) -> str:
     """The browser keeps the verdicts under `key`. The `earlier` ones are saved along with them."""
     place = {name: at for at, name in enumerate(pc.unique(found.shown["image"]).to_pylist())}
-    by_tag: dict[str, list[tuple[int, float]]] = {}
-    for row in found.shown.to_pylist():
-        by_tag.setdefault(row["tag"], []).append((place[row["image"]], round(row["score"], 3)))
-    tags = sorted(by_tag, key=lambda tag: (-found.counts[tag], tag))
+    by_tag: dict[str, list[tuple[int, float, bool]]] = {}
+    for (image, tag), score in zip(_pairs(found.shown), found.shown["score"], strict=True):
+        is_given = (image, tag) not in found.near_misses
+        by_tag.setdefault(tag, []).append((place[image], round(score.as_py(), 3), is_given))
+    counts = Counter(found.counts)
+    tags = sorted(by_tag, key=lambda tag: (-counts[tag], tag))
     data = {
         "key": key,
         "images": [(name, thumbnails.get(name)) for name in place],
-        "tags": [{"name": tag, "total": found.counts[tag], "items": by_tag[tag]} for tag in tags],
+        "tags": [{"name": tag, "total": counts[tag], "items": by_tag[tag]} for tag in tags],
         "earlier": as_rows(earlier),
     }
     return render("review.html", name=title, data=data)

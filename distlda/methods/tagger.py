@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distlda.engine.fence import NO_FENCE, pull_in
-from distlda.methods.corrections import CORRECTIONS, correct
+from distlda.methods.corrections import CORRECTIONS, Scored, correct
 from distlda.methods.curve import Calibration
 from distlda.methods.familiarity import FAMILIARITY, Likeness, measure_likeness, withhold_trust
 from distlda.methods.guards import GUARDS
@@ -39,7 +39,9 @@ class Tagger:
 
     def _log_odds(self, fenced: Block) -> np.ndarray:
         logits = self._calibration.logits(self._score(fenced))
-        return logits + correct(self._corrections, fenced) if self._corrections else logits
+        if not self._corrections:
+            return logits
+        return logits + correct(self._corrections, Scored(fenced, logits))
 
     def __call__(self, features: Block) -> np.ndarray:
         return self.with_likeness(features)[0]

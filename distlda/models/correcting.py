@@ -14,7 +14,7 @@ from distlda.engine.engine import Engine
 from distlda.engine.tasks import task
 from distlda.features.gathering import Features
 from distlda.keywords.decisions import Decisions
-from distlda.methods.corrections import CORRECTIONS, DIMENSIONS, Observed, fit_corrections
+from distlda.methods.corrections import CORRECTIONS, DIMENSIONS, Observed, Scored, fit_corrections
 from distlda.models.labels import Labels
 from distlda.models.loading import LoadedModel
 from distlda.models.verdicts import verdict_matrix
@@ -92,4 +92,5 @@ def _fit(
     tagged, untagged = sample.rows.features, sample.examples.untagged.features
     usual = join_blocks([tagged[:USUAL_IMAGES], untagged[:USUAL_IMAGES]])
     landmarks = join_blocks([features, tagged[rows]])
-    return fit_corrections(landmarks, observed, usual, model.tagger.log_odds(usual))
+    ruled, usual = (Scored(own, model.tagger.log_odds(own)) for own in (landmarks, usual))
+    return fit_corrections(ruled, observed, usual, sample.examples.names)

@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 import tarfile
 
@@ -11,6 +13,7 @@ from distlda.evaluation.review import choose_doubtful
 from distlda.keywords.decisions import read_decisions
 from tests.evaluation.test_report import QUIET
 from tests.support import stores
+from tests.support.commands import read_result
 
 HOSTILE = '=</script><img src=x onerror=alert(1)>"{{7*7}}'
 
@@ -82,3 +85,24 @@ def test_verdicts_by_mouse_and_keyboard_survive_a_reload_and_are_saved(tmp_path,
     }
     again = distlda.review(out, tmp_path / "page.html", decisions=tmp_path / "decisions.csv")
     assert again["shown"] == again["suggestions"] == 1
+
+
+def test_a_tag_that_is_seldom_given_is_shown_with_its_near_misses(tmp_path):
+    table = stores.write_table(tmp_path / "t.parquet", range(300))
+    model, out, page = tmp_path / "model", tmp_path / "tags.csv", tmp_path / "page.html"
+    distlda.train(table, model, method="ridge", exclusive=False)
+    distlda.annotate(model, table, tmp_path / "all.csv", top_k=3)
+    reds = [row for row in read_result(tmp_path / "all.csv") if row[2] == "red"]
+    reds.sort(key=lambda row: -row[3])
+    (tmp_path / "limits.csv").write_text(f"tag,threshold\nred,{(reds[1][3] + reds[2][3]) / 2}")
+    distlda.annotate(model, table, out, thresholds=tmp_path / "limits.csv")
+    (tmp_path / "d.csv").write_text(f"image,tag,verdict\n{reds[3][0]},red,no")
+
+    summary = distlda.review(out, page, decisions=tmp_path / "d.csv")
+    data = json.loads(re.search(r'id="data">(.*?)</script>', page.read_text())[1])
+    (items,) = (tag["items"] for tag in data["tags"] if tag["name"] == "red")
+    shown = [(data["images"][at][0], is_given) for at, _, is_given in items]
+    assert shown == [(reds[at][0], at < 2) for at in (5, 4, 2, 1, 0)]
+    assert (summary["near_misses"], summary["shown"]) == (3, summary["suggestions"])
+    shutil.rmtree(model)
+    assert distlda.review(out, page)["near_misses"] == 0

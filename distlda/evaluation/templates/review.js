@@ -82,21 +82,24 @@ function showTag(at) {
   shownTag = at;
   const { name, total } = tags[at];
   byId("tag").textContent = name;
-  const which = total > items().length ? `The ${count(items().length)} most doubtful of ${count(total)}` : count(total);
-  byId("about").textContent = `${which} suggestion${total > 1 ? "s" : ""}, from the lowest score up.`;
+  const given = items().filter(([, , isGiven]) => isGiven).length;
+  const which = total > given ? `The ${count(given)} most doubtful of ${count(total)}` : count(total);
+  const others = given < items().length ? ", and pictures that almost got this tag" : "";
+  byId("about").textContent = `${which} suggestion${total === 1 ? "" : "s"}${others}, from the lowest score up.`;
   grid.replaceChildren(...items().map(makeCard));
   grid.scrollTop = 0;
   tagButtons[at].scrollIntoView({ block: "nearest" });
   moveTo(Math.max(0, items().findIndex((_, at) => verdictAt(at) === undefined)));
 }
 
-function makeCard([image, score], at) {
+function makeCard([image, score, isGiven], at) {
   const card = byId("card").content.firstChild.cloneNode(true), [name, picture] = images[image];
   const img = card.querySelector("img");
   if (picture) img.src = `data:image/jpeg;base64,${picture}`;
   else img.replaceWith(Object.assign(document.createElement("div"), { className: "blank" }));
   card.title = card.querySelector("small").textContent = name;
   card.querySelector("b").textContent = score.toFixed(2);
+  if (!isGiven) card.querySelector(".near").hidden = false;
   card.onclick = ({ target }) => {
     cursor = at;
     if (!target.matches("button")) return paint();
