@@ -1,8 +1,8 @@
 """How unlike the training images a picture is, and how far its scores can then be trusted.
 
 Its *unlikeness* is its distance to the nearest of a few training images, as a multiple of the
-usual such distance. That misses blank pictures, which an encoder puts near the middle of a varied
-collection. So those are known by their nearness to the features of plain colours and of noise.
+usual such distance. That misses blank pictures, patterns and pages of text, which an encoder puts
+near the middle of a varied collection. So those are known by their nearness to drawn examples.
 The constants were chosen on training folds of Flickr8k and MIRFlickr.
 """
 
@@ -18,6 +18,7 @@ DIMENSIONS = {
     "anchor_origin": ("anchored_feature",),
     "anchors": ("anchor", "anchored_feature"),
     "blank_reach": ("blank",),
+    "pattern_reach": ("pattern",),
     "unlikeness_levels": ("unlikeness_level",),
     "needs_likeness": ("tag",),
 }
@@ -32,7 +33,16 @@ _LEAST_TRUST = 0.03
 _ENOUGH_IMAGES, _ENOUGH_EXAMPLES = 200, 50
 # Squared distances to a blank, as shares of a training image's usual one: blank, and not blank.
 _BLANK = (0.2, 0.3)
-_BLANK_EXAMPLES = 3
+# Patterns differ more among themselves. No training photo of the three sets came within 0.55.
+_PATTERN = (0.4, 0.5)
+_STRANGE_BELOW = 3  # tagged images
+
+
+class Strangers(NamedTuple):
+    """The features of drawn pictures that no collection of photos is expected to have."""
+
+    blanks: np.ndarray  # plain colours and noise, of which no tag is true
+    patterns: np.ndarray  # checks, stripes and pages of text, which a tag's name may describe
 
 
 class Likeness(NamedTuple):
@@ -48,31 +58,37 @@ class Likeness(NamedTuple):
         return np.minimum(self.trust, self.blank_trust) < 1
 
 
-def fit_familiarity(examples: Examples, size: Size, blanks: np.ndarray | None) -> Arrays:
-    """`blanks` are the features of blank pictures, where the descriptor is an encoder."""
+def fit_familiarity(examples: Examples, size: Size, strangers: Strangers | None) -> Arrays:
     tagged = examples.rows.features
     pool = np.concatenate([tagged, examples.untagged.features])
     origin = pool.mean(axis=0, dtype=np.float64).astype(np.float32)
     pool -= origin
     # Rows come in the order of a hash, so the first ones are a random draw.
     count = min(ANCHORS, -(-len(pool) // 2))
-    blanks = pool[:0] if blanks is None else blanks - origin
-    squares = _squared_distances(pool, np.concatenate([pool[:count], blanks]))
-    distances = np.sqrt(squares[min(count, len(pool) - 1) :, :count].min(axis=1))
+    squares = _squared_distances(pool, pool[:count])
+    distances = np.sqrt(squares[min(count, len(pool) - 1) :].min(axis=1))
     usual = float(np.median(distances))
     others = distances / usual if usual else np.ones(1)
     limit = max(_LEAST_LIMIT, _MARGIN * others.max())
     if len(tagged) < _ENOUGH_IMAGES or not usual:
         limit = np.inf
 
-    # People who tag blank pictures mean them to be recognised.
-    reach = np.median(squares[:, count:], axis=0)
-    near = np.count_nonzero(squares[: len(tagged), count:] <= _BLANK[1] * reach, axis=0)
-    is_strange = (reach > 0) & (near < np.clip(len(tagged) // 50, 1, _BLANK_EXAMPLES))
+    def still_strange(drawn: np.ndarray, within: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each with its usual squared distance. People who tag such pictures want them known."""
+        squares = _squared_distances(pool, drawn - origin)
+        reach = np.median(squares, axis=0)
+        near = np.count_nonzero(squares[: len(tagged)] <= within * reach, axis=0)
+        is_strange = (reach > 0) & (near < np.clip(len(tagged) // 50, 1, _STRANGE_BELOW))
+        return drawn[is_strange] - origin, reach[is_strange]
+
+    strangers = strangers or Strangers(pool[:0], pool[:0])
+    blanks, blank_reach = still_strange(strangers.blanks, _BLANK[1])
+    patterns, pattern_reach = still_strange(strangers.patterns, _PATTERN[1])
     return {
         "anchor_origin": origin,
-        "anchors": np.concatenate([pool[:count], blanks[is_strange]]),
-        "blank_reach": reach[is_strange],
+        "anchors": np.concatenate([pool[:count], patterns, blanks]),
+        "blank_reach": blank_reach,
+        **({"pattern_reach": pattern_reach} if len(patterns) else {}),
         "unlikeness_levels": np.array([usual or 1, np.quantile(others, 1 - UNUSUAL_SHARE), limit]),
         "needs_likeness": (size.tag_images >= _ENOUGH_EXAMPLES) | (examples.names is None),
     }
@@ -81,13 +97,21 @@ def fit_familiarity(examples: Examples, size: Size, blanks: np.ndarray | None) -
 def measure_likeness(model: Arrays, features: np.ndarray) -> Likeness:
     usual, unusual, limit = model["unlikeness_levels"].tolist()
     squares = _squared_distances(features - model["anchor_origin"], model["anchors"])
-    count = len(model["anchors"]) - len(model["blank_reach"])
-    unlikeness = np.sqrt(squares[:, :count].min(axis=1)) / usual
-    from_blank = (squares[:, count:] / model["blank_reach"]).min(axis=1, initial=1)
+    reaches = model.get("pattern_reach", np.zeros(0)), model["blank_reach"]
+    edges = np.cumsum([squares.shape[1] - sum(map(len, reaches)), len(reaches[0])])
+    to_images, *to_strangers = np.split(squares, edges, axis=1)
+    unlikeness = np.sqrt(to_images.min(axis=1)) / usual
+    from_pattern, from_blank = (
+        (own / reach).min(axis=1, initial=1)
+        for own, reach in zip(to_strangers, reaches, strict=True)
+    )
     return Likeness(
         unlikeness,
         unlikeness > unusual,
-        np.interp(unlikeness / limit, (1, _MARGIN), (1, _LEAST_TRUST)),
+        np.minimum(
+            np.interp(unlikeness / limit, (1, _MARGIN), (1, _LEAST_TRUST)),
+            np.interp(from_pattern, _PATTERN, (_LEAST_TRUST, 1)),
+        ),
         np.interp(from_blank, _BLANK, (_LEAST_TRUST, 1)),
     )
 

@@ -13,7 +13,6 @@ from distlda.engine.engine import Engine
 from distlda.engine.stopwatch import Stopwatch
 from distlda.errors import DistldaError
 from distlda.features.gathering import Features
-from distlda.models.blanks import blank_features
 from distlda.models.correcting import with_corrections
 from distlda.models.fingerprint import fingerprint
 from distlda.models.labels import Labels
@@ -21,6 +20,7 @@ from distlda.models.names import name_vectors, phrases
 from distlda.models.plan import Plan
 from distlda.models.preprocessing import Preprocessed, Preprocessor
 from distlda.models.seen import SEEN, SEEN_DIMENSIONS, seen_images
+from distlda.models.strangers import stranger_features
 from distlda.models.tag_report import describe_tags
 from distlda.models.teaching import teach
 from distlda.models.training_set import training_set, with_untagged
@@ -63,7 +63,7 @@ def prepare(
         share = features.untagged_share if plan.tagged_only else 0
         data = with_untagged(engine, replace(data, names=names), rows, share, seed)
     if plan.method.USES_TAGS and ready.rows is rows:
-        data = replace(data, blanks=blank_features(engine, features.descriptor))
+        data = replace(data, strangers=stranger_features(engine, features.descriptor))
     data = replace(data, exclusive=learning.exclusive)
     return Prepared(ready, vocabulary, data)
 

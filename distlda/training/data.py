@@ -10,6 +10,7 @@ from dask.delayed import Delayed
 from distlda.engine.tasks import constant, task
 from distlda.errors import DistldaError
 from distlda.methods.data import Rows, Size
+from distlda.methods.familiarity import Strangers
 from distlda.methods.interface import Method
 from distlda.storage.blocks import TYPICAL_ENTRIES
 
@@ -47,7 +48,7 @@ class TrainingSet:
     # `partitions` with no columns of features, for a source that can spare reading those.
     index: Partitions | None = None
     exclusive: bool | None = None  # whether the tags are exclusive classes; None to find out
-    blanks: np.ndarray | None = None  # the features of blank pictures
+    strangers: Strangers | None = None  # where the descriptor is an encoder
 
     @property
     def size(self) -> Size:

@@ -14,7 +14,7 @@ from distlda.engine.tasks import pick, task
 from distlda.evaluation import metrics
 from distlda.methods.curve import Calibration
 from distlda.methods.data import Size
-from distlda.methods.familiarity import FAMILIARITY, fit_familiarity
+from distlda.methods.familiarity import FAMILIARITY, Strangers, fit_familiarity
 from distlda.methods.guards import GUARDS, lack_counter_examples
 from distlda.methods.interface import Blend, DirectMethod, EmMethod, Method
 from distlda.methods.registry import find_method
@@ -78,7 +78,7 @@ def train_method(
         report["unlearnt"] = np.flatnonzero(~is_learnt).tolist()
         report["exclusive"] = exclusive
         if method.INPUT != "counts":
-            groups[FAMILIARITY] = task(_familiarity, sample, size=data.size, blanks=data.blanks)
+            groups[FAMILIARITY] = task(_familiarity, sample, size=data.size, drawn=data.strangers)
     if fitted.held_out is not None:
         options = {"has_examples": data.tag_images > 0, "exclusive": exclusive}
         calibrated = task(calibrate_held_out, judged(sample), fitted.held_out, **options)
@@ -106,8 +106,8 @@ def _guards(sample: Sample, is_learnt: np.ndarray) -> Arrays:
     return sample.fence | {"is_learnt": is_learnt}
 
 
-def _familiarity(sample: Sample, size: Size, blanks: np.ndarray | None) -> Arrays:
-    return fit_familiarity(sample.examples, size, blanks)
+def _familiarity(sample: Sample, size: Size, drawn: Strangers | None) -> Arrays:
+    return fit_familiarity(sample.examples, size, drawn)
 
 
 def _fit(

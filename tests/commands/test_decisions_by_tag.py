@@ -10,7 +10,7 @@ import distlda
 from distlda.cli.printing import describe
 from distlda.errors import UsageError
 from distlda.methods.data import Examples, Rows, Size
-from distlda.methods.familiarity import fit_familiarity, measure_likeness, withhold_trust
+from distlda.methods.familiarity import Strangers, fit_familiarity, measure_likeness, withhold_trust
 from tests.support import stores
 from tests.support.commands import read_result
 
@@ -108,15 +108,17 @@ def test_a_blank_picture_gets_no_tag(weights, tmp_path):
     assert tagger.predict(red) == [["red"]]
 
 
-@pytest.mark.parametrize(("blanks_tagged", "examples"), [(0, 300), (0, 5), (5, 300)])
-def test_names_still_tag_new_kinds_and_a_tagged_blank_is_no_stranger(blanks_tagged, examples):
-    features = np.random.default_rng(0).normal(size=(400, 50)).astype(np.float32)
-    blank = np.full((1, 50), 0.3, np.float32)
-    features[100 : 100 + blanks_tagged] = blank
+@pytest.mark.parametrize(("tagged", "examples"), [(0, 300), (0, 5), (5, 300)])
+def test_names_still_tag_new_kinds_and_what_people_tag_is_no_stranger(tagged, examples):
+    features = np.random.default_rng(0).normal(size=(400, 200)).astype(np.float32)
+    blank, pattern = (np.full((1, 200), value, np.float32) for value in (0.4, -0.4))
+    features[100 : 100 + tagged], features[200 : 200 + tagged] = blank, pattern
     rows = Rows(features[:300], csr_array((300, 1), dtype=bool), np.arange(300))
-    known = Examples(rows, np.arange(300), np.ones((1, 50)), rows.take(slice(0)))
-    model = fit_familiarity(known, Size(300, 50, np.array([examples]), 200, 0, 300), blank)
-    new, scores = np.vstack([features[300:], blank, features[:1] + 5]), np.ones((102, 1))
+    known = Examples(rows, np.arange(300), np.ones((1, 200)), rows.take(slice(0)))
+    size = Size(300, 200, np.array([examples]), 800, 0, 300)
+    model = fit_familiarity(known, size, Strangers(blank, pattern))
+    new, scores = np.vstack([features[300:], blank, pattern, features[:1] + 5]), np.ones((103, 1))
     withhold_trust(scores, model, measure_likeness(model, new), 0)
     assert (scores[:100] == 1).all()
-    assert (scores[100:, 0] > 0.5).tolist() == [blanks_tagged > 0, examples == 5]
+    by_name = examples == 5
+    assert (scores[100:, 0] > 0.5).tolist() == [tagged > 0, tagged > 0 or by_name, by_name]
