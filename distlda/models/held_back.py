@@ -30,6 +30,7 @@ _DATE = re.compile(
 _FILLED_SHARE, _SHOOT_IMAGES = 0.8, 5
 # Chance ranks an example above another image half of the time. A visual tag does so this often.
 _ACROSS_FOLDERS, _ACROSS_IMAGES = 0.85, 0.7
+_LUCK, _LUCK_OF_MANY = 0.68, 0.1
 _LEAST_EXAMPLES = 20
 # A name agrees with its pictures if its cosine with them is this far above that with the others.
 # On Corel-5K's training images, tags of one folder led by 0.06 or more, and names that were not
@@ -101,6 +102,7 @@ def _judge(
         vectors, centre = sample.examples.names, features.mean(axis=0)
         looks = inside @ on_sphere(features, fit_sphere(features)) / sizes[:, None]
         looks /= np.linalg.norm(looks, axis=1, keepdims=True)
+        unnamed = {}
         for tag in np.flatnonzero(fills):
             own = counts.indices[counts.indptr[tag] : counts.indptr[tag + 1]]
             if vectors is None:
@@ -110,22 +112,37 @@ def _judge(
                 lead = features[labels[:, [tag]].nonzero()[0]].mean(axis=0) - centre
                 name = vectors[tag] - vectors.sum(axis=0) / (len(vectors) + 3)
                 is_named = lead @ name >= _NAME_LEAD * (1 - uses[tag] / len(features))
-            found[tag] |= not (is_named or (len(own) > 1 and _carries_over(looks, own)))
+            if not is_named:
+                unnamed[tag] = own
+        found[list(unnamed)] |= ~_carry_over(looks, list(unnamed.values()))
     # Where such tags are all that nearly every image has, they are what the user wants to learn.
     with_others, tagged = (np.count_nonzero(own.sum(axis=1)) for own in (labels[:, ~found], labels))
     return found if 10 * with_others > tagged else dates
 
 
-def _carries_over(looks: np.ndarray, own: np.ndarray) -> bool:
-    """Whether each of a tag's folders is nearer to its other ones than folders without it are."""
+def _carry_over(looks: np.ndarray, folders_of_tags: list[np.ndarray]) -> np.ndarray:
+    """A mask of the tags whose folders look more like one another than luck would have them.
+
+    Luck goes further with few folders. And where many tags fail, one of them is likely to be lucky.
+    """
+    shares = np.array([_nearer_share(looks, own) for own in folders_of_tags])
+    luck = 1 / np.sqrt([len(own) for own in folders_of_tags])
+    failing = np.count_nonzero(shares < np.maximum(_ACROSS_FOLDERS, 0.5 + _LUCK * luck))
+    needed = 0.5 + (_LUCK + _LUCK_OF_MANY * np.log1p(failing)) * luck
+    return shares >= needed.clip(_ACROSS_FOLDERS, 1)
+
+
+def _nearer_share(looks: np.ndarray, own: np.ndarray) -> float:
+    """How often one of a tag's folders is nearer to its other ones than a folder without it is."""
+    if len(own) == 1:
+        return 0.0
     likeness = looks @ looks[own].T
     likeness[own, np.arange(len(own))] = -np.inf
     ahead = []
     for left_out in range(min(len(own), 50)):
         nearest = np.delete(likeness, left_out, axis=1).max(axis=1)
         ahead.append(np.mean(nearest[own[left_out]] > np.delete(nearest, own)))
-    # With few folders, luck alone often gives a high share.
-    return bool(np.mean(ahead) >= max(_ACROSS_FOLDERS, 0.5 + 0.68 / np.sqrt(len(own))))
+    return float(np.mean(ahead))
 
 
 def _no_better_than_chance(sample: Sample, held_out: Arrays) -> np.ndarray:
