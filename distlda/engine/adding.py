@@ -22,27 +22,34 @@ def add_plainly(*terms: Any) -> Any:
 
 def add_up(
     engine: Engine,
-    terms: Sequence[Delayed],
+    term: Callable[..., Any],
+    shared: Sequence[Delayed],
+    partitions: Sequence[Delayed],
     columns: int,
     label: str,
     add: Callable[..., Any] = add_plainly,
     total_bytes: int = 0,
 ) -> list[Delayed]:
-    """Run the terms, which each give `columns` items, and return tasks for each column's total.
+    """Tasks for each column's total, where `term(*shared, partition)` gives `columns` items.
 
-    The terms are dealt to the workers as `Engine.persist_dealt` deals them, one for each thread at
-    a time. A worker adds its own to its running totals, so a lost worker costs only its own share.
-    `add` must not change its arguments.
+    The partitions are dealt to the workers as `Engine.persist_dealt` deals them, one for each
+    thread at a time. A worker adds its own to its running totals, so a lost worker costs only its
+    own share. `add` must not change its arguments.
     """
     totals: dict[str | None, list[Delayed]] = {}
+    # Between two waves no task needs `shared`, and Dask would then drop all its copies but one.
+    # Under a key of the worker's own, a copy stays.
+    copies: dict[str | None, list[Delayed]] = {}
     done = 0
-    with progress(label, len(terms), "partitions") as advance:
-        while done < len(terms):
+    with progress(label, len(partitions), "partitions") as advance:
+        while done < len(partitions):
             # Asked each time, because workers come and go.
             seats = engine.seats(least_memory=int(total_bytes / TOTAL_SHARE))
-            wave, dealt = terms[done : done + len(seats)], defaultdict(list)
-            for worker, term in zip(seats, wave, strict=False):
-                dealt[worker].append(term)
+            wave, dealt = partitions[done : done + len(seats)], defaultdict(list)
+            if new := set(seats[: len(wave)]) - copies.keys():
+                copies |= engine.persist_on({at: [task(_as_tuple, *shared)] for at in new})
+            for worker, partition in zip(seats, wave, strict=False):
+                dealt[worker].append(task(_term, *copies[worker], partition, term=term))
             links = {
                 worker: _link(add, totals.get(worker), own, columns)
                 for worker, own in dealt.items()
@@ -52,6 +59,14 @@ def add_up(
             advance(len(wave))
     # Two at a time, so that no task holds more than three copies of a column.
     return [tree_reduce(add, column, fan_in=2) for column in zip(*totals.values(), strict=True)]
+
+
+def _as_tuple(*shared: Any) -> tuple[Any, ...]:
+    return shared
+
+
+def _term(shared: tuple[Any, ...], partition: Any, term: Callable[..., Any]) -> Any:
+    return term(*shared, partition)
 
 
 def _link(

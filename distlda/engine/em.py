@@ -78,10 +78,8 @@ def iterate(
 ) -> tuple[Groups, Delayed]:
     """One E-step, run now, and the tasks for its M-step and its objective."""
     (model,) = engine.persist(task(steps.assemble, *groups.values()))
-    terms = [task(steps.expect, model, rows) for rows in partitions]
-    totals = engine.persist(
-        *add_up(engine, terms, 1 + steps.ranges, "E-step", add_sums, total_bytes(steps))
-    )
+    adding = (1 + steps.ranges, "E-step", add_sums, total_bytes(steps))
+    totals = engine.persist(*add_up(engine, steps.expect, [model], partitions, *adding))
     return maximise(steps, totals, groups), task(steps.objective, totals[0])
 
 

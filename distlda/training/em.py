@@ -163,8 +163,8 @@ def _add_untagged(
     groups = dict(zip(fitted.groups, engine.persist(*fitted.groups.values()), strict=True))
     (start,) = engine.persist(task(steps.start, as_one(groups), task(_untagged, sample)))
     most_rows = UNTAGGED_VALUES // max(data.width, data.size.tags)
-    terms = [task(steps.expect, start, rows) for rows in data.untagged_partitions(most_rows)]
-    sums = add_up(engine, terms, steps.columns, "Untagged images")
+    partitions = data.untagged_partitions(most_rows)
+    sums = add_up(engine, steps.expect, [start], partitions, steps.columns, "Untagged images")
     return replace(fitted, groups=groups | {"untagged": task(steps.maximise, *sums)})
 
 

@@ -14,7 +14,7 @@ from distlda.engine.adding import add_plainly, add_up
 from distlda.engine.checkpoints import Checkpoints, Groups
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import pick, task, tree_reduce
-from distlda.methods.data import Rows, Size, join_rows
+from distlda.methods.data import Size, join_rows
 from distlda.training.data import TrainingSet
 from distlda.training.sample import HeldOut, may_fit, select_images, select_share
 
@@ -101,12 +101,10 @@ def sum_unseeing(
     engine: Engine, data: TrainingSet, held: Delayed, how: Pass, share: float
 ) -> Summed:
     """One pass over a stage's images, without the held-out ones and their near-duplicates."""
-    terms = [
-        task(_term, rows, held, *how.inputs, statistics=how.statistics)
-        for rows in stage_partitions(data, share, how.partition_rows)
-    ]
-    add = partial(_add, add=how.add)
-    by_worker = add_up(engine, terms, how.columns + 1, "Fitting", add, how.total_bytes)
+    partitions = stage_partitions(data, share, how.partition_rows)
+    term, add = partial(_term, statistics=how.statistics), partial(_add, add=how.add)
+    adding = (how.columns + 1, "Fitting", add, how.total_bytes)
+    by_worker = add_up(engine, term, [held, *how.inputs], partitions, *adding)
     *sums, noted = engine.persist(*by_worker[:-1], task(_join_notes, by_worker[-1]))
     images, count = engine.compute(pick(noted, 0), task(len, pick(noted, 1)))
     return Summed(sums, images, pick(noted, 1), count, by_worker)
@@ -123,15 +121,14 @@ def add_held_out(
         # Few are left of each partition, and a term's size does not depend on its rows.
         step = min(len(pieces), -(-count // most_rows))
         groups += [tree_reduce(join_rows, pieces[first::step]) for first in range(step)]
-    terms = [task(how.statistics, *how.inputs, rows) for rows in groups]
-    rest = add_up(engine, terms, how.columns, "Held-out images", how.add, how.total_bytes)
+    adding = (how.columns, "Held-out images", how.add, how.total_bytes)
+    rest = add_up(engine, how.statistics, how.inputs, groups, *adding)
     return engine.persist(*(task(how.add, *two) for two in zip(summed.sums, rest, strict=True)))
 
 
-def _term(
-    rows: Rows, held: HeldOut, *inputs: Any, statistics: Callable[..., list[Any]]
-) -> list[Any]:
+def _term(held: HeldOut, *arguments: Any, statistics: Callable[..., list[Any]]) -> list[Any]:
     """The sums, and a list of one note: the number of rows, and the near-duplicates among them."""
+    *inputs, rows = arguments
     allowed = may_fit(rows, held)
     duplicates = np.setdiff1d(rows.identity[~allowed], held.rows.identity)
     return [*statistics(*inputs, rows.take(allowed)), [(len(allowed), duplicates)]]
