@@ -18,7 +18,9 @@ from distlda.descriptors.pretrained.vnni.layers import Product, gelu_curve, head
 from distlda.descriptors.pretrained.vnni.splitting import with_kernels
 from distlda.descriptors.pretrained.weights import open_weights
 from tests.descriptors.twins import unit
+from tests.support.commands import distlda as command
 from tests.support.generated import write_tiny_dinov2, write_tiny_siglip
+from tests.support.stores import features_by_name
 
 pytestmark = pytest.mark.skipif(not is_supported(), reason="this CPU lacks AVX-512 VNNI")
 
@@ -100,3 +102,15 @@ def test_other_graphs_and_other_cpus_are_left_to_onnx_runtime(tmp_path, monkeypa
     assert with_kernels(other_rounding.SerializeToString()) is None
     monkeypatch.setattr("numba.core.config.CPU_FEATURES", "+avx2,-avx512vnni")
     assert with_kernels(graph) is None
+
+
+@pytest.mark.slow
+def test_the_process_that_compiles_the_kernels_gets_the_features_of_later_ones(
+    collection, tmp_path
+):
+    weights, found = write_tiny_siglip(tmp_path / "weights", width=128, layers=2), []
+    for name in ("first", "second"):
+        env = {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+        command("ingest", collection / "train.csv", tmp_path / name, "--weights", weights, env=env)
+        found.append(features_by_name(tmp_path / name))
+    assert found[0] == found[1]

@@ -17,7 +17,7 @@ from distlda.descriptors.pretrained.vnni.instructions import (
     short_tile,
     whole_tile,
 )
-from distlda.engine.jit import kernel
+from distlda.engine.jit import inlined, kernel
 
 Array = np.ndarray
 f32 = np.float32
@@ -145,7 +145,7 @@ def _round_head(x: Array, left: Any, most: int, peaks: Array, shorts: Array) -> 
     return f32(1) / factor
 
 
-@kernel
+@inlined
 def _softmax(scores: Array, shares: Array) -> None:
     """From powers of two to shares of _MOST_SHORT. `scores` is overwritten too."""
     for row in range(len(scores)):
@@ -173,7 +173,7 @@ class HeadBuffers(NamedTuple):
     value_terms: Array
 
 
-@kernel
+@inlined
 def attend(projected: Array, own: HeadBuffers, steps: Array, mixed: Array) -> None:
     """Multi-head attention in int16. `projected` is the queries, keys and values side by side."""
     (tokens, width), shorts = mixed.shape, own.shorts
@@ -195,3 +195,42 @@ def attend(projected: Array, own: HeadBuffers, steps: Array, mixed: Array) -> No
                 values[0, pair, at] = low | (high << 16)
         steps[:] = step / _MOST_SHORT
         multiply(own.shares, steps, values, own.value_terms, mixed, left)
+
+
+class Buffers(NamedTuple):
+    """For the tokens of one picture. The residual stream is `x` plus `added`."""
+
+    head: HeadBuffers
+    x: Array
+    added: Array
+    steps: Array
+    projected: Array
+    hidden: Array
+    rounded: Array
+    activated: Array
+
+
+class Rounding(NamedTuple):
+    epsilon: float
+    normalised_step: float
+    least_signed_step: float
+    activation: tuple[Array, int, float]  # the first arguments of `activate_and_round`
+
+
+@kernel
+def run_layers(layers: tuple[Any, ...], rounding: Rounding, own: Buffers) -> None:
+    """All in one call, so that the thread need not wait for the GIL between steps."""
+    epsilon, step, least_signed_step, (curve, zero_level, least_step) = rounding
+    x, added, rounded, steps = own.x, own.added, own.rounded, own.steps
+    left = np.intp(0)  # As a literal, it would have `multiply` compiled once more.
+    for attention_in, attention_out, mlp_in, mlp_out in layers:
+        add_and_normalise(added, epsilon, step, x, rounded, steps)
+        multiply(rounded, steps, attention_in.panels, attention_in.terms, own.projected, left)
+        attend(own.projected, own.head, steps, added)
+        round_signed(added, least_signed_step, rounded, steps)
+        multiply(rounded, steps, attention_out.panels, attention_out.terms, added, left)
+
+        add_and_normalise(added, epsilon, step, x, rounded, steps)
+        multiply(rounded, steps, mlp_in.panels, mlp_in.terms, own.hidden, left)
+        activate_and_round(curve, zero_level, least_step, own.hidden, own.activated, steps)
+        multiply(own.activated, steps, mlp_out.panels, mlp_out.terms, added, left)

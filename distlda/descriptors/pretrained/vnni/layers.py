@@ -70,22 +70,32 @@ def head_buffers(tokens: int) -> kernels.HeadBuffers:
     )
 
 
-class _Buffers:
-    def __init__(self, rows: int, width: int, hidden: int) -> None:
-        self.head = head_buffers(rows)
-        self.x, self.added, self.steps = aligned(rows, width), aligned(rows, width), aligned(rows)
-        self.projected, self.hidden = aligned(rows, 3 * width), aligned(rows, hidden)
-        self.rounded, self.activated = (aligned(rows, n, dtype=np.uint8) for n in (width, hidden))
+def _buffers(rows: int, width: int, hidden: int) -> kernels.Buffers:
+    return kernels.Buffers(
+        head=head_buffers(rows),
+        x=aligned(rows, width),
+        added=aligned(rows, width),
+        steps=aligned(rows),
+        projected=aligned(rows, 3 * width),
+        hidden=aligned(rows, hidden),
+        rounded=aligned(rows, width, dtype=np.uint8),
+        activated=aligned(rows, hidden, dtype=np.uint8),
+    )
 
 
 class Layers:
     """What `Stream.run_layers` writes as a graph."""
 
     def __init__(self, layers: Sequence[Layer], epsilon: float, activation: str) -> None:
-        self._layers, self._epsilon = layers, epsilon
-        self._curve = gelu_curve(activation)
+        self._layers = tuple(layers)
+        self._rounding = kernels.Rounding(
+            epsilon,
+            arithmetic.NORMALISED_STEP,
+            arithmetic.LEAST_SIGNED_STEP,
+            (gelu_curve(activation), arithmetic.NEGATIVE_LEVELS, arithmetic.LEAST_ACTIVATED_STEP),
+        )
         # Buffers are lent to one thread at a time, and kept: fresh memory is slow to touch.
-        self._idle: SimpleQueue[_Buffers] = SimpleQueue()
+        self._idle: SimpleQueue[kernels.Buffers] = SimpleQueue()
 
     def run(self, x: np.ndarray) -> None:
         """Overwrites `x`, which is the tokens of one picture or one text."""
@@ -93,27 +103,8 @@ class Layers:
         try:
             own = self._idle.get_nowait()
         except Empty:
-            own = _Buffers(len(x), x.shape[1], self._layers[0].mlp_in.terms.shape[1])
+            own = _buffers(len(x), x.shape[1], self._layers[0].mlp_in.terms.shape[1])
         own.x[:], own.added[:] = x, 0
-        for layer in self._layers:
-            self._attend(own, layer)
-            self._run_mlp(own, layer)
+        kernels.run_layers(self._layers, self._rounding, own)
         np.add(own.x, own.added, out=x)
         self._idle.put(own)
-
-    def _attend(self, own: _Buffers, layer: Layer) -> None:
-        self._add_and_project(own, layer.attention_in, own.projected)
-        kernels.attend(own.projected, own.head, own.steps, own.added)
-        kernels.round_signed(own.added, arithmetic.LEAST_SIGNED_STEP, own.rounded, own.steps)
-        kernels.multiply(own.rounded, own.steps, *layer.attention_out, own.added, 0)
-
-    def _run_mlp(self, own: _Buffers, layer: Layer) -> None:
-        self._add_and_project(own, layer.mlp_in, own.hidden)
-        levels = arithmetic.NEGATIVE_LEVELS, arithmetic.LEAST_ACTIVATED_STEP
-        kernels.activate_and_round(self._curve, *levels, own.hidden, own.activated, own.steps)
-        kernels.multiply(own.activated, own.steps, *layer.mlp_out, own.added, 0)
-
-    def _add_and_project(self, own: _Buffers, product: Product, out: np.ndarray) -> None:
-        step = arithmetic.NORMALISED_STEP
-        kernels.add_and_normalise(own.added, self._epsilon, step, own.x, own.rounded, own.steps)
-        kernels.multiply(own.rounded, own.steps, *product, out, 0)
