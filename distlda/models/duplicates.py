@@ -1,6 +1,7 @@
 """Grouping copies. Features give each image's nearest others, and pixels say which are copies."""
 
 import logging
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,8 @@ def find_duplicates(engine: Engine, features: Features, seconds: float) -> list[
     (size,) = engine.compute(task(len, points))
     links = []
     if size > 1:
-        graph = nearest_neighbours(engine, points, size, min(NEIGHBOURS, size - 1))
+        are_near = partial(_are_near, is_table=spec.is_table)
+        graph = nearest_neighbours(engine, points, size, min(NEIGHBOURS, size - 1), are_near)
         (pairs,) = engine.persist(task(_near_pairs, graph, is_table=spec.is_table))
         links = [pairs] if spec.is_table else _confirm(engine, features, images, pairs, seconds)
     return engine.compute(task(_groups, images, *links))[0]
@@ -87,13 +89,16 @@ def _join(*pieces: tuple[pa.Table, np.ndarray]) -> tuple[_Images, np.ndarray]:
     return _Images(table["image"], point_of, firsts), points
 
 
+def _are_near(squares: np.ndarray, is_table: bool) -> np.ndarray:
+    """Which of these squared distances (images, neighbours) may be those of copies."""
+    if is_table:
+        return squares <= TABLE_COPY_SHARE * np.median(squares[:, -1])
+    return squares <= np.where(np.arange(squares.shape[1]) == 0, NEAREST_WITHIN, OTHERS_WITHIN)
+
+
 def _near_pairs(graph: Neighbours, is_table: bool) -> np.ndarray:
     """(pairs, 2), each once and in order, so that a batch of them shares pictures."""
-    squares = graph.squared_distance
-    limit = np.where(np.arange(squares.shape[1]) == 0, NEAREST_WITHIN, OTHERS_WITHIN)
-    if is_table:
-        limit = TABLE_COPY_SHARE * np.median(squares[:, -1])
-    these, ranks = np.nonzero(squares <= limit)
+    these, ranks = np.nonzero(_are_near(graph.squared_distance, is_table))
     return np.unique(np.sort(np.column_stack([these, graph.rows[these, ranks]])), axis=0)
 
 

@@ -4,6 +4,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from distlda.engine.engine import Engine
 from distlda.engine.neighbours import graph as neighbours
+from distlda.engine.neighbours.cells import search_cells
 from distlda.engine.tasks import constant
 
 
@@ -45,3 +46,19 @@ def test_a_duplicate_is_never_its_own_neighbour(count):
     found = find(np.ones((count, 4), np.float32), 3)
     assert (found.rows != np.arange(count)[:, None]).all()
     assert not found.squared_distance.any()
+
+
+def test_close_neighbours_are_found_without_searching_for_distant_ones(monkeypatch):
+    """In noise, finding every point's nearest others would take most of the cells."""
+    rng, size, probed = np.random.default_rng(0), neighbours.EXACT_UP_TO + 1000, []
+    points = rng.normal(size=(size, 64)).astype("f4")
+    points[:20] = points[-20:] + 0.1 * rng.normal(size=(20, 64))
+
+    def noting(*arguments, probes, **options):
+        probed.append(probes)
+        return search_cells(*arguments, probes=probes, **options)
+
+    monkeypatch.setattr(neighbours, "search_cells", noting)
+    graph = neighbours.nearest_neighbours(Engine(), constant(points), size, 5, lambda d: d < 2)
+    assert Engine().compute(graph)[0].rows[:20, 0].tolist() == list(range(size - 20, size))
+    assert max(probed) < 10

@@ -4,6 +4,7 @@ A large set is searched in a few nearby cells, and then among neighbours' neighb
 for some trial points say when to stop, or how many cells it takes where that does not get there.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,8 @@ EXACT_UP_TO = 20_000
 TARGET_RECALL = 0.95
 FIRST_RECALL = 0.76
 MOST_ROUNDS = 3
+# A point near the edge of its cell has its closest neighbours in the next ones.
+LEAST_PROBES = 4
 TRIAL_POINTS = 400
 QUERIES_PER_TASK = 25_000
 EXACT_QUERIES_PER_TASK = 2048
@@ -38,8 +41,18 @@ class Neighbours(NamedTuple):
     squared_distance: np.ndarray  # float32 (N, k)
 
 
-def nearest_neighbours(engine: Engine, points: Delayed, size: int, count: int) -> Delayed:
-    """The `count` nearest others of `size` float32 points (N, D). `count` must be below `size`."""
+def nearest_neighbours(
+    engine: Engine,
+    points: Delayed,
+    size: int,
+    count: int,
+    are_wanted: Callable[[np.ndarray], np.ndarray] = np.isfinite,
+) -> Delayed:
+    """The `count` nearest others of `size` float32 points (N, D). `count` must be below `size`.
+
+    `are_wanted` takes some points' squared distances to their neighbours, and marks those that
+    must be found. Distant neighbours cost most of the search.
+    """
     exact = size <= EXACT_UP_TO
     (cells,) = engine.persist(task(one_cell if exact else make_cells, points))
     step = EXACT_QUERIES_PER_TASK if exact else QUERIES_PER_TASK
@@ -56,25 +69,31 @@ def nearest_neighbours(engine: Engine, points: Delayed, size: int, count: int) -
     answers = engine.compute(
         *(task(_try, cells, queries=q, count=count) for q in np.split(trial, 2))
     )
-    true, needed = map(np.concatenate, zip(*answers, strict=True))
-    first_probes, all_probes = np.quantile(needed, [FIRST_RECALL, TARGET_RECALL], method="higher")
+    true, squares, needed = map(np.concatenate, zip(*answers, strict=True))
+    if not (wanted := are_wanted(squares)).any():
+        return task(_finish, cells, in_cells(LEAST_PROBES))
+    quantiles = np.quantile(needed[wanted], [FIRST_RECALL, TARGET_RECALL], method="higher")
+    first_probes, all_probes = np.maximum(quantiles, LEAST_PROBES)
     found = in_cells(int(first_probes))
     for _ in range(MOST_ROUNDS):
         links = task(_links, found)
         refined = task(_join, *(task(_refine, cells, found, links, **span) for span in spans))
         (found,) = engine.persist(refined)
-        if engine.compute(task(_recall, found, trial=trial, true=true))[0] >= TARGET_RECALL:
+        (is_found,) = engine.compute(task(_are_found, found, trial=trial, true=true))
+        if is_found[wanted].mean() >= TARGET_RECALL:
             return task(_finish, cells, found)
     return task(_finish, cells, in_cells(int(all_probes)))
 
 
-def _try(cells: Cells, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    true = search(as_queries(cells.points[queries, :-1]), cells.points, count + 1).points[:, 1:]
-    return true, probes_needed(cells, queries, true)
+def _try(cells: Cells, queries: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """Their true neighbours, the squared distances to those, and the probes that find each."""
+    exact = search(as_queries(cells.points[queries, :-1]), cells.points, count + 1)
+    true, squares = exact.points[:, 1:], -2 * (exact.closeness + cells.points[queries, -1:])[:, 1:]
+    return true, squares, probes_needed(cells, queries, true)
 
 
-def _recall(found: Found, trial: np.ndarray, true: np.ndarray) -> float:
-    return float((found.points[trial, :, None] == true[:, None]).any(axis=1).mean())
+def _are_found(found: Found, trial: np.ndarray, true: np.ndarray) -> np.ndarray:
+    return (found.points[trial, :, None] == true[:, None]).any(axis=1)
 
 
 def _join(*blocks: Found) -> Found:
