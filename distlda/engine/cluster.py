@@ -35,6 +35,8 @@ def local_client(workers: int) -> Iterator[Client]:
         "distributed.worker.profile.enabled": False,
         # A worker that paused near the whole machine's limit would never go on.
         "distributed.worker.memory.pause": False,
+        # Dask's value has each array's pages fetched from the system anew, which is slow.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     }
     with (
         dask.config.set(settings),
