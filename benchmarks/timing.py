@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
-from benchmarks.generated import mixed_photos
+from benchmarks.generated import esp_store, mixed_photos
 from benchmarks.harness import arguments, flags, fresh, peak_memory, report, timed, with_stand_ins
 from distlda.descriptors.catalogue import DEFAULT
 from distlda.descriptors.encoder import load_encoders
@@ -127,26 +127,35 @@ class Timer:
         )
         return store
 
+    def _stored_floor(self, store):
+        return cache(partial(stored_floor, store, self.labels["images"]))
+
     def use(self, store, methods):
-        folder, source = self.folder, self.source
-        floor = cache(partial(stored_floor, store, self.labels["images"]))
+        """The commands that need only stored features."""
+        folder, source, floor = self.folder, self.source, self._stored_floor(store)
         for method in methods:
             model = f"{folder}/{method}"
             self.time(f"train {method}", floor, "train", store, model, method=method)
             self.time(f"annotate {method}", floor, "annotate", model, store, f"{model}.csv")
 
-        model, out, job = f"{folder}/{methods[0]}", f"{folder}/tags.csv", f"{folder}/tuned.toml"
-        sidecars, ridge = f"{folder}/sidecars", {"method": "ridge"}
-        self.time("annotate, nothing new", floor, "annotate", model, source, out, store=store)
+        model, out = f"{folder}/{methods[0]}", f"{folder}/tags.csv"
+        stored = {} if source == store else {"store": store}
+        self.time("annotate, nothing to encode", floor, "annotate", model, source, out, **stored)
+        self.time("annotate, nothing new", floor, "annotate", model, source, out, **stored)
         self.time("evaluate", floor, "evaluate", model, store)
         self.time("evaluate --report", floor, "evaluate", model, store, report=f"{out}.html")
         tag = ModelFolder(model).open().model["tags"][0]
         self.time("search", floor, "search", out, tag)
         self.time("review", floor, "review", out, f"{folder}/review.html")
-        self.time("duplicates", floor, "duplicates", source, store=store)
-        self.time("prune", floor, "prune", store)
-        self.time("export", lambda: writing_floor(sidecars), "export", out, to=sidecars)
+        self.time("duplicates", floor, "duplicates", source, **stored)
         self.time("info", lambda: read_all(f"{model}/arrays")[0], "info", model)
+
+    def use_on_photos(self, store):
+        folder, floor, ridge = self.folder, self._stored_floor(store), {"method": "ridge"}
+        sidecars, job = f"{folder}/sidecars", f"{folder}/tuned.toml"
+        self.time("prune", floor, "prune", store)
+        out = f"{folder}/tags.csv"
+        self.time("export", lambda: writing_floor(sidecars), "export", out, to=sidecars)
         self.time("tune", floor, "tune", store, folds=1, out=job, **ridge)
         self.time("run", floor, "run", job)
         self.time("compare", floor, "compare", store, store, out=f"{folder}/compared", **ridge)
@@ -160,6 +169,16 @@ def time_all(found, table, size, place):
         timer = Timer(table, manifest, source, folder, place=place, images=size, api=api)
         stores = [timer.ingest(descriptor) for descriptor in found.descriptors.split()]
         timer.use(stores[0], found.methods.split())
+        timer.use_on_photos(stores[0])
+
+
+def time_rows(found, table):
+    """On far more generated features than there is time to encode."""
+    store = esp_store(found.data, found.work / f"rows-{found.rows}.store", found.rows, 256, TAGS)
+    for api in found.apis.split():
+        labels = {"place": "disk", "images": found.rows, "api": api}
+        timer = Timer(table, None, store, fresh(found.work / "timing"), **labels)
+        timer.use(store, found.methods.split())
 
 
 if __name__ == "__main__":
@@ -167,6 +186,7 @@ if __name__ == "__main__":
         __doc__,
         has_tiny=True,
         sizes="20 2000",
+        rows=200_000,
         places="disk",
         apis="command python",
         descriptors=DEFAULT,
@@ -174,7 +194,7 @@ if __name__ == "__main__":
     )
     if with_stand_ins(given).tiny:
         tiny = {"sizes": "20", "places": "disk", "apis": "command", "descriptors": "colour"}
-        vars(given).update(tiny, methods="ridge")
+        vars(given).update(tiny, methods="ridge", rows=0)
     with open(given.work / "timings.csv", "w", newline="") as stream, ExitStack() as exits:
         table = csv.DictWriter(stream, COLUMNS)
         table.writeheader()
@@ -187,3 +207,5 @@ if __name__ == "__main__":
         for size in map(int, given.sizes.split()):
             for place in given.places.split():
                 time_all(given, table, size, place)
+        if given.rows:
+            time_rows(given, table)
