@@ -5,7 +5,8 @@ the rest is approximated on landmarks. An image's *basis* is its point on the sp
 that rest against each landmark. The landmarks are in order of use, so any first few make a model.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -49,16 +50,38 @@ def statistics(start: Arrays, rows: Rows, targets: Targets, sharpness: float) ->
 
     The first is one triangle, in LAPACK's rectangular full packed form, which takes half the space.
     """
-    from scipy.linalg.lapack import dsfrk
-
     size = len(start["landmarks"]) + start["linear_width"][0]
     products, moments = np.zeros(size * (size + 1) // 2), np.zeros((size, rows.tags.shape[1]))
     for at in range(0, len(rows.identity), _ROWS_AT_ONCE):
         some = rows.take(slice(at, at + _ROWS_AT_ONCE))
         basis = _scaled_basis(start, some, sharpness)
-        products = dsfrk(size, len(basis), 1, basis.T, 1, products, uplo="L", overwrite_c=True)
+        _add_packed(products, size, partial(_products, basis))
         moments += basis.T @ (_row_scales(start, some) * targets(some))
     return [products, moments]
+
+
+def _products(basis: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
+    return basis[:, rows].T @ basis[:, columns]
+
+
+def _add_packed(packed: np.ndarray, size: int, block: Callable[[slice, slice], np.ndarray]) -> None:
+    """Adds a symmetric matrix, whose rows and columns `block` gives, a band at a time.
+
+    The packed form holds the first half of the columns, and above them the rest as rows. SciPy's
+    `dsfrk` would add products in this form, but it holds the GIL, so that threads take turns.
+    """
+    half, odd = (size + 1) // 2, size % 2
+    table = packed.reshape(half, -1)
+    for top in range(0, half, _BAND):
+        rows = slice(top, min(top + _BAND, half))
+        band = block(rows, slice(top, size))
+        band[np.tril_indices(len(band), -1)] = 0
+        table[rows, top + 1 - odd :] += band
+    for top in range(half, size, _BAND):
+        stop = min(top + _BAND, size)
+        band = block(slice(top, stop), slice(half, stop))
+        band[:, top - half :][np.triu_indices(len(band), 1)] = 0
+        table[top - half + odd : stop - half + odd, : stop - half] += band
 
 
 def solve(
@@ -109,16 +132,13 @@ def _factorise(start: Arrays, products: np.ndarray, ridge: float, sharpness: flo
     size, matrix = len(start["landmarks"]) + start["linear_width"][0], products.copy()
     # The floor keeps rounding from making the matrix indefinite.
     jitter = max(ridge * _JITTER, np.spacing(products.max()) * size)
-    # The packed form holds the first half of the columns, and above them the rest as rows.
-    half, odd = (size + 1) // 2, size % 2
-    packed = matrix.reshape(half, -1)
-    for at, row in enumerate(_penalty_rows(start, sharpness)):
-        row *= ridge
-        row[at] += jitter
-        if at < half:
-            packed[at, at + 1 - odd :] += row[at:]
-        else:
-            packed[at - half + odd, : at - half + 1] += row[half : at + 1]
+
+    def penalty(rows: slice, columns: slice) -> np.ndarray:
+        band = ridge * _penalty(start, sharpness, rows)
+        band[np.arange(len(band)), np.arange(size)[rows]] += jitter
+        return band[:, columns]
+
+    _add_packed(matrix, size, penalty)
     factor, failed = dpftrf(size, matrix, uplo="L", overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("The kernel's sums are not positive definite.")
@@ -170,14 +190,15 @@ def _scaled_basis(start: Arrays, rows: Rows, sharpness: float) -> np.ndarray:
     return basis
 
 
-def _penalty_rows(start: Arrays, sharpness: float) -> Iterator[np.ndarray]:
-    """One at a time, because the whole matrix would not fit on a small worker."""
+def _penalty(start: Arrays, sharpness: float, rows: slice) -> np.ndarray:
+    """Some rows of it, because the whole matrix would not fit on a small worker."""
     linear, landmarks = start["linear_width"][0], start["landmarks"].astype(np.float64)
-    for at in range(linear):
-        yield np.eye(1, linear + len(landmarks), at)[0] / _slope(sharpness)
-    for at in range(0, len(landmarks), _BAND):
-        band = _rest(start, landmarks[at : at + _BAND] @ landmarks.T, sharpness)
-        yield from np.pad(band, ((0, 0), (linear, 0)))
+    places = np.arange(linear + len(landmarks))[rows]
+    band, is_linear = np.zeros((len(places), linear + len(landmarks))), places < linear
+    band[is_linear, places[is_linear]] = 1 / _slope(sharpness)
+    cosines = landmarks[places[~is_linear] - linear] @ landmarks.T
+    band[~is_linear, linear:] = _rest(start, cosines, sharpness)
+    return band
 
 
 def _row_scales(start: Arrays, rows: Rows) -> np.ndarray:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from dask_ml.model_selection import GridSearchCV as DaskSearch
+from scipy.linalg.lapack import dtrttf
 from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.kernel_ridge import KernelRidge
@@ -12,7 +13,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from distlda import Auto, Ridge
 from distlda.evaluation.metrics import accuracy, measure
-from distlda.methods import auto, ridge
+from distlda.methods import auto, nystrom, ridge
 from distlda.methods.curve import Calibration
 from distlda.methods.sphere import on_sphere
 from distlda.training.blending import choose_blend
@@ -142,3 +143,12 @@ def test_the_curve_bends_at_each_knot():
     scores = np.random.default_rng(0).uniform(-3, 3, (40, 5)).T
     expected = np.interp(scores, [-3, 0, 1, 3], [-7, -1, 2, 3])
     np.testing.assert_allclose(curve.probabilities(scores), expit(expected))
+
+
+@pytest.mark.parametrize("size", [1, 2, 9, 10, 23])
+def test_bands_are_packed_as_lapack_packs_them(size, monkeypatch):
+    monkeypatch.setattr(nystrom, "_BAND", 4)
+    matrix = np.random.default_rng(size).normal(size=(size, size))
+    matrix, packed = matrix + matrix.T, np.ones(size * (size + 1) // 2)
+    nystrom._add_packed(packed, size, lambda rows, columns: matrix[rows, columns].copy())
+    np.testing.assert_array_equal(packed, 1 + dtrttf(matrix, uplo="L")[0])
