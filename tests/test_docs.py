@@ -1,5 +1,6 @@
 """The README's and the docs' examples run, and their links and settings are real."""
 
+import csv
 import re
 import shlex
 import shutil
@@ -30,6 +31,8 @@ def folder(collection, weights, tmp_path, monkeypatch):
     for name, own in (("tagged", "train"), ("held-out", "test")):
         manifest = (collection / f"{own}.csv").read_text().replace("images/", "photos/")
         (tmp_path / f"{name}.csv").write_text(manifest)
+    for row in csv.DictReader((tmp_path / "tagged.csv").read_text().splitlines()):
+        (tmp_path / f"{row['image']}.txt").write_text(row["tags"])
     monkeypatch.chdir(tmp_path)
     distlda.ingest("tagged.csv", "model.store", weights=weights)
     return tmp_path
@@ -38,8 +41,9 @@ def folder(collection, weights, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("page", "made"),
     [
-        ("README.md", "report.html"),
-        ("docs/first-run.md", "report.html"),
+        ("README.md", "review.html"),
+        ("docs/photo-library.md", "report.html"),
+        ("docs/comparison.md", "paper-model"),
         ("docs/tuning.md", "comparison/table.csv"),
         ("docs/descriptors.md", "lgutv-model"),
     ],
@@ -49,6 +53,23 @@ def test_the_commands_run(folder, page, made):
         if line.startswith("distlda "):
             command(*shlex.split(line, comments=True)[1:])
     assert (folder / made).exists()
+
+
+def test_the_nightly_job_runs(folder, s3, bucket, weights):
+    def in_bucket(text):
+        return text.replace("s3://", f"{bucket}/")
+
+    page = "docs/nightly-bucket.md"
+    s3.put("photos", f"{bucket}/photos/images", recursive=True)
+    manifest = (folder / "tagged.csv").read_bytes().replace(b"photos/", b"images/")
+    s3.pipe(f"{bucket}/photos/train.csv", manifest)
+    distlda.ingest(f"{bucket}/photos/train.csv", f"{bucket}/tagging/model.store", weights=weights)
+    (folder / "nightly.toml").write_text(in_bucket(examples(page, "toml")[0]))
+    for line in examples(page, "sh"):
+        command(*shlex.split(in_bucket(line))[1:])
+    names = {}
+    exec(in_bucket(examples(page, "python")[0]), names)
+    assert names["tags"]["image"].nunique() == 240
 
 
 def test_the_python_examples_run(folder):
