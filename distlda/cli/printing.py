@@ -68,11 +68,11 @@ _LINES = (
     ("f1", "mAP {map:.3f}; micro-F1 {micro_f1:.3f} at the threshold {threshold:.2f}"),
     ("f1", "calibration error {calibration_error:.3f}"),
     ("scored", "{scored:,} scored; {added:,} tags added and {removed:,} removed"),
-    ("without_tags", "{given:,} tags in all; {without_tags:,} images have none"),
+    ("without_tags", "{given:,} tags in all; images with none: {without_tags:,}"),
     (
         "unlikeness",
-        "unlikeness {unlikeness:.2f}, where 1 is usual for training images; {unusual:,} unusual, "
-        "{doubted:,} too strange to tag with confidence",
+        "images unlike the training images: {unusual:,}; too strange for confident tags: "
+        "{doubted:,}",
     ),
     ("report", "wrote {report}"),
 )

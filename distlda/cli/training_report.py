@@ -8,7 +8,7 @@ TAGS_SHOWN = 8
 ENOUGH_IMAGES = 200
 
 _LISTS = {
-    "held_back": "Not learnt from the pictures, so only --top-k gives it; --tags brings one back",
+    "held_back": "Not learnt from the pictures, so not given; --tags brings one back",
     "uncalibrated_tags": "Not calibrated on examples, so the scores only rank images",
     "thin_tags": "Fewer than five examples; tag more images",
     "missed_tags": "Never found on a held-out image; check the examples, or tag more images",
@@ -41,7 +41,9 @@ def training_lines(summary: dict[str, Any]) -> Iterator[str]:
     if member := summary.get("skipped_member"):
         yield f"{member} was not fitted, since it was far behind on a sample. {everything}"
     for key, heading in _LISTS.items():
-        if tags := summary[key]:
+        # Advice on a tag that is held back would only confuse.
+        hidden = set() if key == "held_back" else set(summary["held_back"])
+        if tags := [tag for tag in summary[key] if tag not in hidden]:
             more = f" and {len(tags) - TAGS_SHOWN:,} more" if len(tags) > TAGS_SHOWN else ""
             yield f"{heading} ({_count(len(tags), 'tag')}): {', '.join(tags[:TAGS_SHOWN])}{more}"
 

@@ -93,7 +93,9 @@ def annotate(request: Annotate) -> Summary:
         summary.update(added=done.added, removed=done.removed)
         for key in ("given", "without_tags"):
             summary[key] = sum(getattr(part, key) for part in done.parts)
-        trained = None if earlier.rates else training_rates(folder, rule)
-        summary |= describe_drift(done.sighting, done.tag_counts, earlier.rates, trained)
+        # Under another rule the rates move by themselves, which says nothing about the images.
+        before = earlier.rates if earlier.rule == asked else None
+        trained = None if before else training_rates(folder, rule)
+        summary |= describe_drift(done.sighting, done.tag_counts, before, trained)
         recording.fail_if_objected(features, summary)
     return summary

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,7 @@ class EarlierRun(NamedTuple):
     scoring: str | None = None  # stands for its model and its rule
     parts: Sequence[EarlierPart] = ()
     rates: Rates | None = None  # over its parts; None if some are lost, or it kept no counts
+    rule: dict[str, Any] | None = None  # as it was asked for
 
 
 def read_earlier_run(engine: Engine, result: ResultFolder) -> EarlierRun:
@@ -55,7 +56,7 @@ def read_earlier_run(engine: Engine, result: ResultFolder) -> EarlierRun:
             kept.append(EarlierPart(PartRecord(**record), part))
     is_counted = "tag_counts" in run and len(kept) == len(parts)
     rates = Rates(run["images"], run["tag_counts"]) if is_counted else None
-    return EarlierRun(run["run"], run["source"], run["scoring"], kept, rates)
+    return EarlierRun(run["run"], run["source"], run["scoring"], kept, rates, run.get("rule"))
 
 
 def scored_images(part: ResultPart) -> pa.Table:

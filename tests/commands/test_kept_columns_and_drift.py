@@ -88,3 +88,5 @@ def test_the_summary_counts_tags_and_sees_rates_and_images_move(table_model, tmp
     assert (night["scored"], night["doubted"], len(night["moved_tags"])) == (100, 7, 3)
     assert night["tag_rates"]["red"]["before"] == first["tag_rates"]["red"]["now"]
     assert f"red is on {night['tag_rates']['red']['now']:.1%} of those scored" in describe(night)
+    stricter = distlda.annotate(table_model, tmp_path / "t", tmp_path / "out", threshold=0.99)
+    assert stricter["rates_before"] == "training"
