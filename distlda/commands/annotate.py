@@ -72,6 +72,7 @@ def annotate(request: Annotate) -> Summary:
 
         with clock.stage("compare"):
             earlier = read_earlier_run(engine, result)
+            decisions = verdicts.spelt_as_in(engine, features.rows, decisions)
             ruled = verdicts.by_part(engine, features.rows, decisions)
             units = plan_units(features, request.partition_rows, ruled)
             units = with_kept_columns(engine, units, pieces, f"{result.url}/kept")

@@ -7,7 +7,7 @@ import numpy as np
 
 # Serial and without the GIL, since Dask supplies the threads. Sums may be reordered so that they
 # vectorise; infinities and NaN keep their meaning.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 kernel: Any = numba.njit(cache=True, **_OPTIONS)
 # numba optimises a kernel once more inside its caller, which may change its rounding. The process
 # that compiles them runs the first copy, and later ones the second. Inlined, there is only one.

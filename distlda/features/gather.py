@@ -23,6 +23,7 @@ from distlda.features.tables import sync_table
 from distlda.features.upgrade import upgrade
 from distlda.features.wanted import Wanted
 from distlda.keywords.tagged_listing import list_with_tags
+from distlda.sources.names import unicode_forms
 from distlda.sources.parts import Listing
 from distlda.sources.reading import Reading
 from distlda.sources.tables.table import TablePiece, find_table
@@ -123,7 +124,8 @@ def _from_images(
         recover_receipts(engine, store)
         earlier = whole_parts(engine, store.url, previous.parts if previous else ())
         accepted = previous is None or previous.unaccepted is None
-        ruled = sorted({*how.ruled, *(image for image, _, deleted in listing.exported if deleted)})
+        deleted = (image for image, _, is_deleted in listing.exported if is_deleted)
+        ruled = sorted({*deleted, *(form for name in how.ruled for form in unicode_forms(name))})
         lookup = Lookup(
             source, store.cache, descriptor.spec.layout, share, how.retry_failed, accepted, ruled
         )

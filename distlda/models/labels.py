@@ -19,7 +19,7 @@ from distlda.features.gathering import Features
 from distlda.keywords.decisions import Decisions, as_rows, settle
 from distlda.keywords.hierarchy import is_under, most_specific, with_parents
 from distlda.models.plan import Plan
-from distlda.models.verdicts import by_part, verdict_matrix
+from distlda.models.verdicts import by_part, spelt_as_in, verdict_matrix
 from distlda.models.vocabulary import find_vocabulary
 from distlda.sources.tags import TAG_LISTS, tag_key
 from distlda.storage.keys import short_name
@@ -104,7 +104,7 @@ def find_labels(engine: Engine, plan: Plan, features: Features) -> Labels:
     rows = features.rows
     exported = [row for one in features.snapshots for row in one.read_exported(rows.store)]
     deleted = [(image, tag, False) for image, tag, is_deleted in exported if is_deleted]
-    decisions = settle([*deleted, *as_rows(plan.learning.decisions)])
+    decisions = settle([*deleted, *as_rows(spelt_as_in(engine, rows, plan.learning.decisions))])
     suggested: dict[str, list[str]] = {}
     for image, tag, is_deleted in exported:
         if not is_deleted:

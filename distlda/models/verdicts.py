@@ -3,7 +3,7 @@
 import json
 import logging
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from hashlib import blake2b
 
@@ -13,28 +13,43 @@ import pyarrow.compute as pc
 
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import task
-from distlda.keywords.decisions import Decisions, as_rows
+from distlda.keywords.decisions import Decisions, as_rows, settle
 from distlda.keywords.hierarchy import is_among, with_parents
 from distlda.models.rule import Rule
+from distlda.sources.names import unicode_forms
 from distlda.sources.tags import tag_key
 from distlda.storage.snapshots import Part, StoredRows
 
 log = logging.getLogger(__name__)
 
 
+def spelt_as_in(engine: Engine, rows: StoredRows, decisions: Decisions) -> Decisions:
+    """With each image's name in the Unicode form that `rows` have, which a person may not type."""
+    forms = {name: unicode_forms(name) for name in decisions if not name.isascii()}
+    if not forms:
+        return decisions
+    found = set().union(*_find(engine, rows, set().union(*forms.values())).values())
+    stored = {name: next((f for f in own if f in found), name) for name, own in forms.items()}
+    return settle((stored.get(image, image), tag, yes) for image, tag, yes in as_rows(decisions))
+
+
 def by_part(engine: Engine, rows: StoredRows, decisions: Decisions) -> dict[Part, Decisions]:
     """The decisions on each part's images. Warns of those on images that no part has."""
-    names = sorted(decisions)
-    near = {p: names[bisect_left(names, p.first) : bisect_right(names, p.last)] for p in rows.parts}
-    near = {part: own for part, own in near.items() if own}
-    tasks = (task(_among, part=p, store=rows.store, names=pa.array(own)) for p, own in near.items())
-    found = dict(zip(near, engine.compute(*tasks), strict=True))
-    if absent := sorted(set(names).difference(*found.values())):
+    found = _find(engine, rows, decisions)
+    if absent := sorted(set(decisions).difference(*found.values())):
         log.warning(
             "Images with verdicts that are not in the SOURCE, or cannot be read: %d, such as %s.",
             *(len(absent), absent[0]),
         )
     return {part: {name: decisions[name] for name in own} for part, own in found.items() if own}
+
+
+def _find(engine: Engine, rows: StoredRows, wanted: Iterable[str]) -> dict[Part, list[str]]:
+    names = sorted(wanted)
+    near = {p: names[bisect_left(names, p.first) : bisect_right(names, p.last)] for p in rows.parts}
+    near = {part: own for part, own in near.items() if own}
+    tasks = (task(_among, part=p, store=rows.store, names=pa.array(own)) for p, own in near.items())
+    return dict(zip(near, engine.compute(*tasks), strict=True))
 
 
 def _among(part: Part, store: str, names: pa.Array) -> list[str]:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 
 import pyarrow as pa
@@ -60,3 +61,8 @@ def count_kinds(paths: pa.ChunkedArray) -> Counter[str]:
     suffixes = Counter(map(suffix_of, paths.to_pylist()))
     hints = dict.fromkeys(RAW_SUFFIXES, " (needs the extra 'raw')") | {"": "no extension"}
     return Counter({suffix + hints.get(suffix, ""): count for suffix, count in suffixes.items()})
+
+
+def unicode_forms(name: str) -> list[str]:
+    """It, and then with its accents joined to their letters and apart, as macOS may store them."""
+    return [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]

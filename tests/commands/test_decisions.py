@@ -101,3 +101,15 @@ def test_a_corrected_result_is_trained_on_as_it_is(tmp_path, colour_model):
     for source in (out, shutil.copy(out, tmp_path / "saved as.csv")):
         assert distlda.train(source, tmp_path / "model", **options)["images"] == 23
         assert distlda.load(tmp_path / "model").tags == ["dark, wet", "green", "navy", "red"]
+
+
+def test_a_typed_accent_finds_a_name_that_macos_stored(tmp_path, colour_model):
+    photos, stored = stores.library(tmp_path / "photos", range(30)), "cafe\u0301.png"
+    for number in range(30):
+        (photos / f"{number:04d}.png.txt").write_text(stores.tag_of(number))
+    stores.paint(photos / stored, 30)
+    options = {"decisions": write_decisions(tmp_path / "d.csv", ("caf\xe9.png", "blue", "yes"))}
+    distlda.annotate(colour_model, photos, tmp_path / "tags.csv", **options)
+    assert tags_in(tmp_path / "tags.csv")[stored] == ["blue"]
+    options |= {"descriptor": "colour", "method": "ridge"}
+    assert distlda.train(photos, tmp_path / "model", **options)["verdicts"] == 1
