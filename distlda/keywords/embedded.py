@@ -23,6 +23,7 @@ _XMP_SEGMENT = b"http://ns.adobe.com/xap/1.0/\0"
 _EXTENDED_SEGMENT, _EXTENDED_HEAD_BYTES = b"http://ns.adobe.com/xmp/extension/\0", 75
 _RAW_HEAD_BYTES, _MOST_SCANNED_BYTES = 2**20, 2**27
 _TIFF_XMP, _TIFF_IPTC, _PHOTOSHOP_IPTC, _EXIF_DETAILS = 700, 33723, 0x0404, 0x8769
+_TIFF_UNDEFINED = 7
 _XP_KEYWORDS, _XP_FIELDS, _TAKEN_AT = 0x9C9E, range(0x9C9B, 0x9CA0), 0x9003
 _IPTC_KEYWORDS, _IPTC_KEYWORD_BYTES, _IPTC_DATE = 25, 64, 55
 
@@ -237,8 +238,12 @@ def _of_jpeg(stream: IO[bytes]) -> _Records:
 
 def _field_bytes(fields: Any, number: int) -> bytes:
     """Writers declare these fields as bytes, as text or as 4-byte numbers."""
-    # Pillow has no public way to a field's own bytes, and its IPTC reader does the same.
-    return fields._tagdata.get(number, b"")
+    if number not in fields:
+        return b""
+    # Pillow converts a field by its type when it is first read, and leaves this type as it is.
+    fields.tagtype[number] = _TIFF_UNDEFINED
+    value = fields[number]
+    return value[0] if isinstance(value, tuple) else value
 
 
 def _iptc_values(data: bytes) -> dict[int, list[bytes]]:

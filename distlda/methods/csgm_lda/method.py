@@ -154,7 +154,7 @@ class CsGmLda(EmMethod):
             3 * min(sums, PARTITION_SUMS_BYTES) + sums * 2 // 3 + 60 * size.tags * settings.topics
         )
         passing = held + zeta_bytes(size.images, width, settings) + 2 * size.sample_bytes
-        return max(passing, 3 * size.sample_bytes + 32 * size.width**2)
+        return max(passing, 3 * size.sample_bytes + 36 * size.width**2)
 
     def refits(self, given: Any, settings: Any) -> list[Any]:
         """In the sample a pair has too few images to show how firm its prior should be."""
