@@ -176,7 +176,8 @@ def _tag(
         return tagged
     rows = sum(units[at].partition.rows for at in todo)
     known = min(rows, sum(one.record.rows for one in earlier)) if writer.keeps_scores else 0
-    model = load(engine, folder, features, int(rows - known * (1 - COST_OF_KEEPING)))
+    cost_in_images = int(rows - known * (1 - COST_OF_KEEPING))
+    model = load(engine, folder, features.descriptor.spec, cost_in_images)
     tasks = (
         task(writer.tag, model, number=at, unit=units[at], earlier=[earlier[o].part for o in own])
         for at, own in ((at, sharing[at]) for at in todo)

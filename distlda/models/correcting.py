@@ -71,7 +71,6 @@ def _fit(
     order = np.argsort(names)
     features = join_blocks([block for _, block in pieces])[order]
     image, tag, is_yes = verdict_matrix([decisions[names[at]] for at in order], model.tags)
-    log_odds = model.tagger.log_odds(features)[image, tag]
 
     # The model has learnt a tag's examples already. So the correction is held at zero on some of
     # them, or a few rejections would take the tag from everything that looks alike.
@@ -83,14 +82,14 @@ def _fit(
     ]
     anchor_rows, anchor_tags = np.array(anchors, int).reshape(-1, 2).T
     rows, place = np.unique(anchor_rows, return_inverse=True)
-    observed = Observed(
-        np.r_[image, len(names) + place],
-        np.r_[tag, anchor_tags],
-        np.r_[log_odds, np.zeros(len(place))].astype(np.float32),
-        np.r_[is_yes, np.full(len(place), 0.5)].astype(np.float32),
-    )
     tagged, untagged = sample.rows.features, sample.examples.untagged.features
     usual = join_blocks([tagged[:USUAL_IMAGES], untagged[:USUAL_IMAGES]])
     landmarks = join_blocks([features, tagged[rows]])
     ruled, usual = (Scored(own, model.tagger.log_odds(own)) for own in (landmarks, usual))
+    observed = Observed(
+        np.r_[image, len(names) + place],
+        np.r_[tag, anchor_tags],
+        np.r_[ruled.log_odds[image, tag], np.zeros(len(place))].astype(np.float32),
+        np.r_[is_yes, np.full(len(place), 0.5)].astype(np.float32),
+    )
     return fit_corrections(ruled, observed, usual, sample.examples.names)

@@ -115,7 +115,8 @@ def _score_sample(
     engine: Engine, folder: ModelFolder, features: Features, tags: list[str], share: float
 ) -> Delayed:
     rows = features.rows
-    model = load(engine, folder, features, int(share * rows.count(tagged_only=True)))
+    images = int(share * rows.count(tagged_only=True))
+    model = load(engine, folder, features.descriptor.spec, images)
     partitions = rows.partitions(rows_scored_at_once(len(folder.model["tags"]), rows), True)
     column_of = {tag_key(tag): at for at, tag in enumerate(folder.model["tags"])}
     columns = np.array([column_of.get(tag_key(tag), -1) for tag in tags])

@@ -46,7 +46,7 @@ def judge(
         rows_scored_at_once(len(folder.model["tags"]), features.rows), quarter_of(images)
     )
     partitions = features.rows.partitions(partition_rows or most_rows, tagged_only)
-    loaded = load(engine, folder, features, images)
+    loaded = load(engine, folder, features.descriptor.spec, images)
     calibration, tags = Calibration(**folder.model["calibration"]), folder.model["tags"]
     held_back = np.isin(tags, folder.model.get("held_back", []))
     with progress("Scoring", 2 * len(partitions), "partitions") as advance:

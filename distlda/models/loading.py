@@ -13,7 +13,6 @@ from distlda.descriptors.settings import ConversionSettings
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import task
 from distlda.evaluation.metrics import best_tags
-from distlda.features.gathering import Features
 from distlda.methods.curve import Calibration
 from distlda.methods.interface import Topics
 from distlda.methods.registry import find_method
@@ -121,15 +120,11 @@ def describe_topics(model: dict[str, Any], urls: dict[str, str]) -> list[dict[st
     ]
 
 
-def expect_scoring(engine: Engine, images: int) -> None:
+def load(engine: Engine, folder: ModelFolder, stored: DescriptorSpec, images: int) -> Delayed:
+    """The `LoadedModel`, for scoring about this many images whose features are `stored`."""
     if CPU_COUNT > MOST_SCORING_THREADS:
         engine.expect(images * CORE_SECONDS_PER_IMAGE)
-
-
-def load(engine: Engine, folder: ModelFolder, features: Features, images: int) -> Delayed:
-    """The `LoadedModel`, for scoring about this many images."""
-    expect_scoring(engine, images)
-    options = {"urls": folder.group_urls, "stored": features.descriptor.spec}
+    options = {"urls": folder.group_urls, "stored": stored}
     return engine.persist(task(LoadedModel, model=folder.model, **options))[0]
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from distlda.engine.engine import Engine
 from distlda.engine.tasks import task
 from distlda.features.wanted import OfModel
-from distlda.models.loading import LoadedModel, rows_scored_at_once
+from distlda.models.loading import LoadedModel, load, rows_scored_at_once
 from distlda.models.origins import features_of, model_of
 from distlda.models.rule import Rule
 from distlda.storage.result import Run
@@ -35,8 +35,7 @@ def find_near_misses(
     columns = [at for at in allowed if is_wanted(tags[at])]
     if not columns or rule.best_only:
         return []
-    options = {"urls": folder.group_urls, "stored": store.descriptor.spec}
-    (model,) = engine.persist(task(LoadedModel, model=folder.model, **options))
+    model = load(engine, folder, store.descriptor.spec, min(rows.count(), MOST_SCORED_IMAGES))
     most_rows = min(rows_scored_at_once(len(tags), rows), MOST_SCORED_IMAGES // 10)
     partitions = rows.partitions(most_rows)
     spread = partitions[:: -(-rows.count() // MOST_SCORED_IMAGES) or 1]

@@ -16,7 +16,7 @@ from distlda.engine.engine import Engine
 from distlda.engine.tasks import pick, task
 from distlda.keywords.hierarchy import is_under, levels
 from distlda.models.likeness_search import Found, as_score, best_of, best_rows
-from distlda.models.loading import LoadedModel, expect_scoring, rows_scored_at_once
+from distlda.models.loading import LoadedModel, load, rows_scored_at_once
 from distlda.models.rule import Rule
 from distlda.sources.tags import tag_key
 from distlda.storage.model import ModelFolder
@@ -99,10 +99,7 @@ def rank_every_image(
 ) -> list[Found]:
     """`rule` is the one that made the result, and `spec` is that of `rows`."""
     tags = folder.model["tags"]
-    expect_scoring(engine, rows.count())
-    (model,) = engine.persist(
-        task(LoadedModel, model=folder.model, urls=folder.group_urls, stored=spec)
-    )
+    model = load(engine, folder, spec, rows.count())
     columns = [[at for at, tag in enumerate(tags) if answers(tag, word)] for word in words]
     options = {"rule": rule, "columns": columns, "count": count}
     partitions = rows.partitions(rows_scored_at_once(len(tags), rows))
